@@ -1,0 +1,76 @@
+cmake_minimum_required(VERSION 3.26)
+project(jax_sparsered LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+option(SPARSERED_WERROR "Treat warnings in the kernels as errors" OFF)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(nanobind CONFIG REQUIRED)
+
+function(ask_python result)
+  execute_process(COMMAND ${Python_EXECUTABLE} ${ARGN} OUTPUT_VARIABLE answer
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${result} "${answer}" PARENT_SCOPE)
+endfunction()
+
+function(find_python_package result name)
+  ask_python(folder -c
+    "import importlib.util as u\nprint(list(u.find_spec('${name}').submodule_search_locations)[0])")
+  set(${result} "${folder}" PARENT_SCOPE)
+endfunction()
+
+find_python_package(jaxlib_dir jaxlib)
+ask_python(reason_to_skip_cuda ${PROJECT_SOURCE_DIR}/build_backend/sparsered_build.py)
+
+# The modules form a top-level package of their own, so a checkout's jax_sparsered/ cannot hide them.
+function(add_backend name)
+  add_library(${name}_kernels STATIC ${ARGN})
+  target_include_directories(${name}_kernels PUBLIC cpp)
+  set_target_properties(${name}_kernels PROPERTIES COMPILE_WARNING_AS_ERROR ${SPARSERED_WERROR})
+  nanobind_add_module(${name} STABLE_ABI cpp/ffi/${name}_module.cc)
+  target_include_directories(${name} SYSTEM PRIVATE ${jaxlib_dir}/include)
+  target_link_libraries(${name} PRIVATE ${name}_kernels)
+  install(TARGETS ${name} LIBRARY DESTINATION _sparsered_native)
+endfunction()
+
+add_backend(cpu cpp/sparsered/cpu/fold.cc cpp/sparsered/cpu/group.cc cpp/sparsered/cpu/sample.cc)
+# Wide vectors cross no real call boundary, so the warning about their ABI does not apply.
+target_compile_options(cpu_kernels PRIVATE -Wall -Wextra -Wno-psabi -ffp-contract=fast)
+target_compile_definitions(cpu PRIVATE SPARSERED_CUDA_STATUS="${reason_to_skip_cuda}")
+
+if(reason_to_skip_cuda)
+  message(STATUS "Building without CUDA: ${reason_to_skip_cuda}")
+  return()
+endif()
+
+find_python_package(toolkit_dir nvidia.cu13)
+set(CMAKE_CUDA_COMPILER ${toolkit_dir}/bin/nvcc)
+string(APPEND CMAKE_CUDA_FLAGS " -L\"${toolkit_dir}/lib\"")
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+
+if(NOT CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES "$ENV{CMAKE_CUDA_ARCHITECTURES}")
+endif()
+if(NOT CMAKE_CUDA_ARCHITECTURES)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE capabilities RESULT_VARIABLE no_gpu ERROR_QUIET)
+  if(no_gpu)
+    set(CMAKE_CUDA_ARCHITECTURES 80)  # CMake adds PTX, which newer GPUs compile on first use
+  else()
+    string(REPLACE "." "" capabilities "${capabilities}")
+    string(REGEX MATCHALL "[0-9]+" CMAKE_CUDA_ARCHITECTURES "${capabilities}")
+    list(REMOVE_DUPLICATES CMAKE_CUDA_ARCHITECTURES)
+  endif()
+endif()
+enable_language(CUDA)
+
+add_backend(cuda cpp/sparsered/cuda/fold.cu cpp/sparsered/cuda/group.cu cpp/sparsered/cuda/sample.cu)
+target_include_directories(cuda SYSTEM PRIVATE ${toolkit_dir}/include)
+list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+target_compile_definitions(cuda PRIVATE SPARSERED_CUDA_ARCHITECTURES="${architectures}")

@@ -1,0 +1,53 @@
+// What lets the rest of core/ compile for both the host and the device.
+#pragma once
+
+#include <cstdint>
+
+// Forced inlining also matters on the CPU, where a function takes its caller's instruction set.
+#ifdef __CUDACC__
+#define SPARSERED_INLINE __host__ __device__ __forceinline__
+#else
+#define SPARSERED_INLINE inline __attribute__((always_inline))
+#endif
+
+#ifdef __CUDA_ARCH__
+#define SPARSERED_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define SPARSERED_UNROLL
+#else
+#define SPARSERED_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+namespace sparsered {
+
+template <class T>
+SPARSERED_INLINE constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+SPARSERED_INLINE constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T>
+SPARSERED_INLINE constexpr T clamp(T value, T low, T high) {
+  return lesser(greater(value, low), high);
+}
+
+template <class T, class Divisor>
+SPARSERED_INLINE constexpr T ceil_div(T value, Divisor divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <class T, class Step>
+SPARSERED_INLINE constexpr T round_up(T value, Step step) {
+  return ceil_div(value, step) * step;
+}
+
+// One comparison, since a negative index wraps around to a huge one.
+SPARSERED_INLINE constexpr bool in_range(int64_t index, int64_t size) {
+  return static_cast<uint64_t>(index) < static_cast<uint64_t>(size);
+}
+
+}  // namespace sparsered

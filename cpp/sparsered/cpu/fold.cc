@@ -1,0 +1,163 @@
+// The fold engine: each segment merges its entries' messages.
+//
+// A task takes one tile of the partition and sweeps it once for each *strip*, which is as many
+// features as the registers hold. The segments that tiles split are joined afterwards, in order.
+#include "sparsered/core/carries.h"
+#include "sparsered/core/states.h"
+#include "sparsered/cpu/backend.h"
+#include "sparsered/cpu/dispatch.h"
+#include "sparsered/cpu/simd.h"
+#include "sparsered/cpu/tile.h"
+
+namespace sparsered::cpu {
+namespace {
+
+constexpr int kMaxStripVectors = 8;
+constexpr int kMaxRun = 256;  // entries merged in a row, which bounds rounding error
+
+template <class T, template <class> class State>
+struct FoldTask {
+  using Acc = Accumulator<T>;
+  static_assert(sizeof(State<Acc>) == sizeof(Acc),
+                "carries take a vector of states as that many scalar states");
+
+  const FoldArgs& args;
+  const Partition& partition;
+  const Carries<State<Acc>>& carries;
+  int64_t task;
+
+  int64_t batch() const { return task / partition.tiles(); }
+
+  template <int kRegisterBytes>
+  SPARSERED_INLINE void run() const {
+    StagedTile tile;
+    Acc weights[kMaxTileItems];
+    args.visit_pattern(batch(), [&](const auto& pattern) {
+      tile.stage(partition, pattern, task % partition.tiles());
+    });
+    carries.split(task) = {static_cast<int32_t>(tile.first_segment), tile.tiles_behind};
+    for (int64_t head = 0; head < args.shape.heads; ++head) {
+      stage_weights(tile, head, weights);
+      fold_head<kRegisterBytes / sizeof(Acc)>(tile, weights, head * args.shape.features);
+    }
+  }
+
+  SPARSERED_INLINE void stage_weights(const Tile tile, int64_t head, Acc* weights) const {
+    const T* values = args.values.of<T>(batch());
+    const int64_t heads = args.shape.heads;
+    if (!values) {
+      std::fill_n(weights, tile.entries, Acc{1});
+    } else if (heads == 1 && !args.shape.permuted) {
+      for (int i = 0; i < tile.entries; ++i) weights[i] = Simd<T, 1>::load(values + tile.first_slot + i);
+    } else {
+      args.visit_pattern(batch(), [&](const auto& pattern) {
+        for (int i = 0; i < tile.entries; ++i) {
+          weights[i] = Simd<T, 1>::load(values + pattern.position(tile.first_slot + i) * heads + head);
+        }
+      });
+    }
+  }
+
+  // A head narrower than a register uses narrower vectors. Otherwise the last vector overlaps the
+  // one before it, and rewrites the same results.
+  template <int kLanes, int kMaxVectors = kMaxStripVectors>
+  SPARSERED_INLINE void fold_head(const StagedTile& tile, const Acc* weights, int64_t begin) const {
+    const int64_t features = args.shape.features, end = begin + features;
+    if constexpr (kLanes > 1) {
+      if (features < kLanes) return fold_head<kLanes / 2, kLanes == 2 ? 1 : 2>(tile, weights, begin);
+    }
+    for (int64_t first = begin; first < end; first += kMaxVectors * kLanes) {
+      const int64_t stop = lesser(first + kMaxVectors * kLanes, end);
+      fold_strip<kLanes, kMaxVectors>(tile, weights, lesser(first, end - kLanes), stop);
+    }
+  }
+
+  template <int kLanes, int kVectors>
+  SPARSERED_INLINE void fold_strip(const StagedTile& tile, const Acc* weights, int64_t begin,
+                                   int64_t end) const {
+    if constexpr (kVectors > 1) {
+      if (end - begin <= (kVectors - 1) * kLanes) {
+        return fold_strip<kLanes, kVectors - 1>(tile, weights, begin, end);
+      }
+    }
+    using Lanes = Simd<T, kLanes>;
+    using States = Each<State<typename Lanes::Values>, kVectors>;
+    const int64_t width = args.shape.width(), last = end - begin - kLanes;
+    const auto offset = [last](int v) { return v == kVectors - 1 ? last : v * kLanes; };
+    const T* const x = args.x.of<T>(batch()) + begin;
+    T* out = args.out_row<T>(batch(), tile.first_segment) + begin;
+
+    const auto fold_run = [&](int first, int stop) __attribute__((always_inline)) {
+      States states = States::identity();
+      for (int i = first; i < stop; ++i) {
+        if constexpr (kLanes > 1) {
+          prefetch_row<kVectors * kLanes * sizeof(T)>(x, tile.columns[i + kPrefetchDistance], width * sizeof(T));
+        }
+        if (tile.columns[i] < 0) [[unlikely]] continue;
+        const T* row = x + tile.columns[i] * width;
+        SPARSERED_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          states.at[v].merge(states.at[v].lift(weights[i] * Lanes::load(row + offset(v))));
+        }
+      }
+      return states;
+    };
+
+    for (int local = 0; local <= tile.segments; ++local, out += width) {
+      const int first = tile.bounds[local], stop = tile.bounds[local + 1];
+      States states = fold_run(first, lesser(first + kMaxRun, stop));
+      for (int i = first + kMaxRun; i < stop; i += kMaxRun) {
+        states.merge(fold_run(i, lesser(i + kMaxRun, stop)));
+      }
+      const bool is_tail = local == tile.segments;
+      if (is_tail || (local == 0 && tile.tiles_behind > 0)) [[unlikely]] {
+        State<Acc>* carry = (is_tail ? carries.tail(task) : carries.head(task)) + begin;
+        SPARSERED_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          const auto state = states.at[v];
+          std::memcpy(static_cast<void*>(carry + offset(v)), &state, sizeof state);
+        }
+      } else {
+        SPARSERED_UNROLL
+        for (int v = 0; v < kVectors; ++v) Lanes::store(out + offset(v), states.at[v].finish());
+      }
+    }
+  }
+
+  void join() const {
+    const Split split = carries.split(task);
+    if (split.tiles_behind == 0) return;
+    T* out = args.out_row<T>(batch(), split.segment);
+    for (int64_t feature = 0; feature < args.shape.width(); ++feature) {
+      State<Acc> state = merge_range(task - split.tiles_behind, task,
+                                     [&](int64_t tile) { return carries.tail(tile)[feature]; });
+      state.merge(carries.head(task)[feature]);
+      Simd<T, 1>::store(out + feature, state.finish());
+    }
+  }
+};
+
+}  // namespace
+
+int64_t Backend::fold_scratch_bytes(const ProductShape& shape) {
+  return visit_dtype(shape.dtype, [&]<class T>() {
+    return Carries<Sum<Accumulator<T>>>(nullptr, shape, partition_of(shape)).bytes();
+  });
+}
+
+void Backend::run(const FoldArgs& args, void* scratch) const {
+  const Partition partition = partition_of(args.shape);
+  visit_dtype(args.shape.dtype, [&]<class T>() {
+    const Carries<Sum<Accumulator<T>>> carries(scratch, args.shape, partition);
+    const auto task = [&](int64_t i) { return FoldTask<T, Sum>{args, partition, carries, i}; };
+    workers.for_each(carries.count(), [&](int64_t i) { run_vectorized(task(i)); });
+
+    const int64_t joins_per_task = ceil_div(int64_t{1} << 16, args.shape.width());
+    workers.for_each(ceil_div(carries.count(), joins_per_task), [&](int64_t chunk) {
+      const int64_t first = chunk * joins_per_task;
+      for (int64_t i = first; i < lesser(first + joins_per_task, carries.count()); ++i) task(i).join();
+    });
+  });
+}
+
+}  // namespace sparsered::cpu

@@ -1,0 +1,65 @@
+// One task's tile of the partition, staged so that inner loops see one index type and no noise.
+#pragma once
+
+#include <algorithm>
+
+#include "sparsered/core/arguments.h"
+#include "sparsered/core/partition.h"
+
+namespace sparsered::cpu {
+
+inline constexpr int kMaxTileItems = 4096;
+inline constexpr int kPrefetchDistance = 8;  // entries
+inline constexpr int kCacheLineBytes = 64;
+
+// A tile takes some tens of microseconds: enough to be worth handing to another thread.
+inline Partition partition_of(const ProductShape& shape) {
+  const int64_t items = clamp<int64_t>((1 << 19) / shape.width(), 256, kMaxTileItems);
+  return {shape.segments, shape.entries, static_cast<int>(items)};
+}
+
+template <class Index>
+int64_t count_finished(const Partition& partition, const Index* offsets, int64_t tile) {
+  int64_t low = 0, high = partition.segments;
+  while (low < high) {
+    const int64_t middle = (low + high) / 2;
+    if (partition.finished_before(offsets, middle, tile)) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+struct StagedTile : Tile {
+  int32_t tiles_behind;
+  // Segment i has entries [bounds[i], bounds[i + 1]); number `segments` has the trailing ones.
+  int32_t bounds[kMaxTileItems + 2];
+  int32_t columns[kMaxTileItems + kPrefetchDistance];
+
+  template <class Index>
+  SPARSERED_INLINE void stage(const Partition& partition, const Pattern<Index> pattern,
+                              int64_t index) {
+    const Tile tile = partition.tile(index, count_finished(partition, pattern.offsets, index),
+                                     count_finished(partition, pattern.offsets, index + 1));
+    static_cast<Tile&>(*this) = tile;
+    tiles_behind = partition.tiles_behind(pattern.offsets, tile);
+    for (int i = 0; i <= tile.segments; ++i) bounds[i] = tile.bound(pattern.offsets, i);
+    bounds[segments + 1] = entries;
+    for (int i = 0; i < tile.entries; ++i) columns[i] = pattern.column(tile.first_slot + i);
+    std::fill_n(columns + entries, kPrefetchDistance, kAbsent);
+  }
+};
+
+// Prefetching never faults, so the address need not be valid: an absent column's is not.
+template <int kBytes>
+SPARSERED_INLINE void prefetch_row(const void* base, int32_t column, int64_t row_bytes) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + column * row_bytes;
+  SPARSERED_UNROLL
+  for (int offset = 0; offset < kBytes; offset += kCacheLineBytes) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address + offset));
+  }
+}
+
+}  // namespace sparsered::cpu
