@@ -1,0 +1,1 @@
+"""Matrices: a structure together with its values."""

@@ -1,0 +1,1 @@
+"""One JAX primitive for each engine, with its lowering and transformation rules."""

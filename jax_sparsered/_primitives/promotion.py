@@ -1,0 +1,63 @@
+"""Fold and sample for operands of any types: promotes them, and splits complex numbers in two."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_sparsered import _native
+from jax_sparsered._primitives import products
+from jax_sparsered._primitives.pattern import Pattern
+
+_TYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
+
+
+def product_type(**operands: jax.Array | None) -> np.dtype:
+    """The promoted type of the named operands, if products support it."""
+    given = {name: operand for name, operand in operands.items() if operand is not None}
+    dtype = jnp.result_type(*given.values())
+    if dtype.name not in _TYPES:
+        found = " and ".join(f"{name} is {operand.dtype}" for name, operand in given.items())
+        raise TypeError(
+            f"{found}, but products need one of {', '.join(_TYPES)}. "
+            "Convert an operand with .astype(jnp.float32)."
+        )
+    return dtype
+
+
+def fold(pattern: Pattern, x: jax.Array, values: jax.Array | None) -> jax.Array:
+    dtype = product_type(x=x, values=values)
+    parts = _side_by_side(x.astype(dtype))
+
+    def scaled_by(real: jax.Array | None) -> jax.Array:
+        return products.fold(pattern, parts, None if real is None else real.astype(parts.dtype))
+
+    if not jnp.issubdtype(dtype, jnp.complexfloating):
+        return scaled_by(values)
+    if values is None or not jnp.iscomplexobj(values):
+        return jax.lax.complex(*jnp.split(scaled_by(values), 2, axis=-1))
+    real_real, real_imag = jnp.split(scaled_by(values.real), 2, axis=-1)
+    imag_real, imag_imag = jnp.split(scaled_by(values.imag), 2, axis=-1)
+    return jax.lax.complex(real_real - imag_imag, real_imag + imag_real)
+
+
+def sample(pattern: Pattern, left: jax.Array, right: jax.Array) -> jax.Array:
+    dtype = product_type(left=left, right=right)
+    left, parts = left.astype(dtype), _side_by_side(right.astype(dtype))
+    if not jnp.issubdtype(dtype, jnp.complexfloating):
+        return products.sample(pattern, parts, left)
+    return jax.lax.complex(
+        products.sample(pattern, parts, jnp.concatenate([left.real, -left.imag], axis=-1)),
+        products.sample(pattern, parts, jnp.concatenate([left.imag, left.real], axis=-1)),
+    )
+
+
+def _side_by_side(x: jax.Array) -> jax.Array:
+    """A real array as it is, and a complex one with its imaginary parts as further features."""
+    if jnp.iscomplexobj(x):
+        x = jnp.concatenate([x.real, x.imag], axis=-1)
+    if (width := x.shape[1] * x.shape[2]) > _native.cpu.max_width:
+        raise ValueError(
+            f"A node has {width} real features, and the limit is {_native.cpu.max_width}. "
+            "Split the features over several calls."
+        )
+    return x

@@ -1,0 +1,1 @@
+"""Immutable pytrees of integers that say which entries exist."""

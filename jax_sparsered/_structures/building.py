@@ -1,0 +1,75 @@
+"""Runs a structure's builder on the host or on the device.
+
+A builder is written once, against whichever array namespace its arguments have. It must give a
+sound structure for any index values, because traced ones are never checked.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_sparsered._structures.checks import Indices, is_concrete
+
+Structure = TypeVar("Structure")
+
+MAX_ENTRIES = np.iinfo(np.int64).max
+
+
+def build(
+    builder: Callable[..., Structure], *arrays: Indices | None, entries: int, **sizes: Any
+) -> Structure:
+    """Calls ``builder(*arrays, **sizes)`` with all integer arrays in one index type.
+
+    Concrete arrays are built from at once, even under ``jit``, and not at every call.
+    """
+    given = [array for array in arrays if array is not None]
+    dtype = _index_type(given, entries)
+    # Casting copies, so the structure never shares memory with a NumPy input.
+    arrays = tuple(_cast(x, dtype) if isinstance(x, np.ndarray) else x for x in arrays)
+    if not is_concrete(*given):
+        return _on_device(arrays, builder, dtype, tuple(sizes.items()))
+    with jax.core.eval_context():
+        if all(isinstance(array, np.ndarray) for array in given):
+            return jax.device_put(builder(*arrays, **sizes))
+        return _on_device(arrays, builder, dtype, tuple(sizes.items()))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _on_device(arrays: Any, builder: Callable[..., Any], dtype: np.dtype, sizes: Any) -> Any:
+    # XLA would otherwise spend many seconds folding operations on constant arrays.
+    arrays = jax.lax.optimization_barrier(arrays)
+    return builder(*jax.tree.map(lambda array: _cast(array, dtype), arrays), **dict(sizes))
+
+
+def _index_type(arrays: list[Indices], entries: int) -> np.dtype:
+    widest = jax.dtypes.canonicalize_dtype(np.int64)
+    if entries > np.iinfo(widest).max:
+        raise ValueError(
+            f"{entries} entries need int64 indices. Call jax.config.update('jax_enable_x64', True)."
+        )
+    is_wide = entries > np.iinfo(np.int32).max or any(x.dtype.itemsize == 8 for x in arrays)
+    return widest if is_wide else np.dtype(np.int32)
+
+
+def _cast(array: Any, dtype: np.dtype) -> Any:
+    return array.astype(bool if array.dtype == bool else dtype)
+
+
+def running_max(array: Any) -> Any:
+    return np.maximum.accumulate(array) if isinstance(array, np.ndarray) else jax.lax.cummax(array)
+
+
+def running_sum(array: Any, dtype: np.dtype) -> Any:
+    """One longer than ``array``, starting at 0."""
+    xp = array.__array_namespace__()
+    return xp.cumulative_sum(array, dtype=dtype, include_initial=True)
+
+
+def repeat(array: Any, counts: Any, total: int) -> Any:
+    if isinstance(array, np.ndarray):
+        return np.repeat(array, counts)
+    return jnp.repeat(array, counts, total_repeat_length=total)

@@ -1,0 +1,139 @@
+"""Checks on what users pass to constructors. Values are checked only where they are concrete."""
+
+import operator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_sparsered import _native
+
+Indices = np.ndarray | jax.Array
+
+
+def is_concrete(*arrays: Any) -> bool:
+    return not any(isinstance(array, jax.core.Tracer) for array in arrays)
+
+
+def as_size(name: str, value: Any, limit: int = _native.cpu.max_segments) -> int:
+    try:
+        size = operator.index(value)
+    except TypeError:
+        raise TypeError(
+            f"{name} must be a Python integer (under jit, a static one), but is {value!r}."
+        ) from None
+    if not 0 <= size <= limit:
+        raise ValueError(f"{name} is {size}, but must be from 0 to {limit}.")
+    return size
+
+
+def as_vector(name: str, value: Any, kinds: str, description: str) -> Indices:
+    """A 1-D array whose NumPy kind is one of ``kinds``. NumPy input keeps its full width."""
+    array = value if isinstance(value, jax.Array) else np.asarray(value)
+    if array.ndim != 1:
+        raise ValueError(
+            f"{name} must be 1-D, but has shape {array.shape}. For a batch, use jax.vmap."
+        )
+    if array.dtype.kind in kinds:
+        return array
+    if array.size == 0:  # an empty list has no type of its own
+        return np.zeros(0, bool if kinds == "b" else np.int32)
+    raise TypeError(f"{name} must hold {description}, but is {array.dtype}. Use .astype().")
+
+
+def as_indices(name: str, value: Any) -> Indices:
+    return as_vector(name, value, "iu", "integers")
+
+
+def as_mask(value: Any, name: str, ids: Indices) -> Indices | None:
+    if value is None:
+        return None
+    mask = as_vector("mask", value, "b", "booleans")
+    check_same_length("mask", mask, name, ids)
+    return mask
+
+
+def check_same_length(name: str, array: Indices, other_name: str, other: Indices) -> None:
+    if len(array) != len(other):
+        raise ValueError(
+            f"{name} has length {len(array)} and {other_name} has length {len(other)}. "
+            "Give each one element for every entry."
+        )
+
+
+def check_entries(name: str, array: jax.Array, size: int) -> None:
+    if array.shape[:1] != (size,):
+        raise ValueError(
+            f"{name} has shape {array.shape}, but its first axis must have one element for each "
+            f"of the {size} entries, padding included."
+        )
+
+
+def check_range(
+    name: str, ids: Indices, bound_name: str, bound: int, mask: Indices | None = None
+) -> None:
+    if not is_concrete(ids, mask) or ids.size == 0:
+        return
+    # Sound ids, the usual case, need not leave their device.
+    with jax.core.eval_context():
+        if int(ids.min()) >= -1 and int(ids.max()) < bound:
+            return
+    ids = np.asarray(ids)
+    bad = (ids < -1) | (ids >= bound)
+    if (at := _first(bad if mask is None else bad & np.asarray(mask))) is not None:
+        raise ValueError(
+            f"{name}[{at}] is {ids[at]}, but {bound_name} is {bound}. Indices start at 0 and must "
+            f"be less than {bound_name}; use -1 for padding."
+        )
+
+
+def check_sorted(ids: Indices, mask: Indices | None) -> None:
+    if not is_concrete(ids, mask):
+        return
+    ids = np.asarray(ids)
+    present = np.flatnonzero(ids >= 0 if mask is None else (ids >= 0) & np.asarray(mask))
+    if (at := _first(ids[present[1:]] < ids[present[:-1]])) is not None:
+        before, after = present[at : at + 2]
+        raise ValueError(
+            f"ids[{after}] is {ids[after]}, which is less than ids[{before}] = {ids[before]}. "
+            "Sort the ids or leave indices_are_sorted=False."
+        )
+
+
+def check_indptr(indptr: Indices, size: int) -> None:
+    if len(indptr) == 0:
+        raise ValueError("indptr is empty, but needs one element more than there are segments.")
+    if not is_concrete(indptr):
+        return
+    indptr = np.asarray(indptr)
+    if indptr[0] != 0:
+        raise ValueError(f"indptr[0] is {indptr[0]}, but must be 0: offsets start at 0.")
+    if (at := _first(indptr[1:] < indptr[:-1])) is not None:
+        raise ValueError(
+            f"indptr[{at + 1}] is {indptr[at + 1]}, which is less than indptr[{at}] = "
+            f"{indptr[at]}. Offsets must never fall: use the running sum of the lengths."
+        )
+    if (at := _first(indptr > size)) is not None:
+        raise ValueError(
+            f"indptr[{at}] is {indptr[at]}, but there are only {size} entries. "
+            "No offset may exceed the number of entries."
+        )
+
+
+def check_lengths(lengths: Indices, size: int) -> None:
+    if not is_concrete(lengths):
+        return
+    lengths = np.asarray(lengths)
+    if (at := _first(lengths < 0)) is not None:
+        raise ValueError(f"lengths[{at}] is {lengths[at]}, but lengths must not be negative.")
+    # float64 counts exactly up to any possible size, and cannot wrap around.
+    totals = np.cumsum(lengths, dtype=np.float64)
+    if (at := _first(totals > size)) is not None:
+        raise ValueError(
+            f"lengths[{at}] brings the total to {totals[at]:.0f}, but size is {size}. "
+            f"Pass a size of at least {totals[-1]:.0f}."
+        )
+
+
+def _first(flags: np.ndarray) -> int | None:
+    return int(flags.argmax()) if flags.any() else None

@@ -1,0 +1,244 @@
+"""A list of edges, grouped both by receiver and by sender."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jax_sparsered._primitives.pattern import Pattern, Side
+from jax_sparsered._primitives.promotion import fold
+from jax_sparsered._structures import checks
+from jax_sparsered._structures.building import build
+from jax_sparsered._structures.segments import (
+    Segments,
+    clear_absent,
+    segments_from_ids,
+    segments_from_indptr,
+    segments_with_holes,
+)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """Directed edges from senders to receivers. Build one with ``Graph.from_edges``.
+
+    As a matrix, receivers are rows and senders are columns.
+
+    Attributes:
+        by_receiver: The edges, as one segment for each receiver.
+        by_sender: The edges, as one segment for each sender.
+    """
+
+    by_receiver: Segments
+    by_sender: Segments
+    # Each grouping's other endpoints, in its sorted order; None where that is the edges' own order.
+    _sorted_senders: jax.Array | None
+    _sorted_receivers: jax.Array | None
+
+    @classmethod
+    def from_edges(
+        cls,
+        *,
+        senders: ArrayLike,
+        receivers: ArrayLike,
+        num_nodes: int | None = None,
+        num_senders: int | None = None,
+        num_receivers: int | None = None,
+        mask: ArrayLike | None = None,
+    ) -> "Graph":
+        """Edge i goes from ``senders[i]`` to ``receivers[i]``.
+
+        Give ``num_nodes``, or for a bipartite graph ``num_senders`` and ``num_receivers``. An edge
+        is absent where either index is -1 or ``mask`` is false.
+        """
+        senders = checks.as_indices("senders", senders)
+        receivers = checks.as_indices("receivers", receivers)
+        checks.check_same_length("senders", senders, "receivers", receivers)
+        present = checks.as_mask(mask, "senders", senders)
+        if num_senders is None and num_receivers is None and num_nodes is not None:
+            bounds = [("num_nodes", num_nodes)] * 2
+        elif num_senders is not None and num_receivers is not None and num_nodes is None:
+            bounds = [("num_receivers", num_receivers), ("num_senders", num_senders)]
+        else:
+            raise TypeError("Give either num_nodes, or both num_senders and num_receivers.")
+        shape = tuple(checks.as_size(*bound) for bound in bounds)
+        checks.check_range("senders", senders, bounds[1][0], shape[1], present)
+        checks.check_range("receivers", receivers, bounds[0][0], shape[0], present)
+        return build(_from_edges, senders, receivers, present, entries=len(senders), shape=shape)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of receivers and of senders."""
+        return self.by_receiver.num_segments, self.by_sender.num_segments
+
+    @property
+    def num_edges(self) -> int:
+        """The number of edges, padding included."""
+        return self.by_receiver.size
+
+    @property
+    def senders(self) -> jax.Array:
+        """Each edge's sender, or -1 where the edge is absent."""
+        return self.by_sender.ids
+
+    @property
+    def receivers(self) -> jax.Array:
+        """Each edge's receiver, or -1 where the edge is absent."""
+        return self.by_receiver.ids
+
+    @property
+    def edge_mask(self) -> jax.Array:
+        """True for each edge that is present."""
+        return self.by_receiver.mask
+
+    @property
+    def in_degree(self) -> jax.Array:
+        return self.by_receiver.lengths
+
+    @property
+    def out_degree(self) -> jax.Array:
+        return self.by_sender.lengths
+
+    @property
+    def T(self) -> "Graph":
+        """The same edges in the same order, each reversed. Nothing is copied."""
+        return Graph(self.by_sender, self.by_receiver, self._sorted_receivers, self._sorted_senders)
+
+    def with_self_loops(self) -> "Graph":
+        """Adds node i's loop as edge ``num_edges + i``, and masks the loops that were there."""
+        size = num_nodes(self, "with_self_loops")
+        return build(
+            _with_self_loops, self.senders, self.receivers, entries=self.num_edges + size, size=size
+        )
+
+    def self_loop_values(self, values: ArrayLike, fill_value: ArrayLike = 1) -> jax.Array:
+        """Extends this graph's per-edge ``values`` to match ``with_self_loops()``.
+
+        A node's new loop gets the sum of its earlier loops' values, or ``fill_value`` if it had none.
+        """
+        num_nodes(self, "self_loop_values")
+        return _self_loop_values(self, jnp.asarray(values), fill_value)
+
+    def sorted(self) -> tuple["Graph", jax.Array]:
+        """The graph with its edges in receiver order, and the ``order`` that takes values there.
+
+        Products then read ``values[order]`` without indirection. Absent edges go last.
+        """
+        return build(
+            _sorted, self.senders, self.receivers, entries=self.num_edges, shape=self.shape
+        )
+
+    def __repr__(self) -> str:
+        if not hasattr(self.senders, "shape"):  # JAX also fills pytrees with placeholders
+            return "Graph(...)"
+        return f"Graph(shape={self.shape}, num_edges={self.num_edges})"
+
+
+def check_graph(graph: Any) -> None:
+    if not isinstance(graph, Graph):
+        raise TypeError(
+            f"graph must be a Graph, but is a {type(graph).__name__}. "
+            "Use Graph.from_edges, or a matrix's .graph."
+        )
+
+
+def num_nodes(graph: Graph, operation: str) -> int:
+    if graph.shape[0] != graph.shape[1]:
+        raise ValueError(
+            f"{operation} needs as many receivers as senders, but the graph's shape is "
+            f"{graph.shape}. Build it with num_nodes."
+        )
+    return graph.shape[0]
+
+
+def is_row_ordered(graph: Graph) -> bool:
+    return graph._sorted_senders is None
+
+
+def pattern_of(graph: Graph) -> Pattern:
+    if graph.senders.ndim != 1:
+        raise ValueError(
+            f"This structure is a stack of {graph.senders.shape[:-1]} structures. "
+            "Map over it with jax.vmap."
+        )
+
+    def rows(graph: Graph) -> Side:
+        columns = graph.senders if graph._sorted_senders is None else graph._sorted_senders
+        return Side(graph.by_receiver._offsets, columns, graph.by_receiver._order)
+
+    return Pattern(rows(graph), rows(graph.T))
+
+
+def sum_by_receiver(graph: Graph, values: jax.Array) -> jax.Array:
+    """Adds up per-edge ``values`` of any type, with the same bits on every run."""
+    shape = (graph.shape[0], *values.shape[1:])
+    if not jnp.issubdtype(values.dtype, jnp.inexact):  # exact, so the order does not matter
+        sums = jnp.zeros(shape, values.dtype).at[graph.receivers]
+        return sums.add(values, mode="drop", wrap_negative_indices=False)
+    heads = math.prod(values.shape[1:])
+    ones = jnp.ones((graph.shape[1], heads, 1), jnp.finfo(values.dtype).dtype)
+
+    def total(part: jax.Array) -> jax.Array:
+        return fold(pattern_of(graph), ones, part.reshape(len(part), heads)).reshape(shape)
+
+    if jnp.iscomplexobj(values):  # a complex product with 1 would turn an infinity into NaN
+        return jax.lax.complex(total(values.real), total(values.imag))
+    return total(values)
+
+
+def graph_from_csr(indices: Any, indptr: Any, *, num_columns: int) -> Graph:
+    xp = indices.__array_namespace__()
+    rows = segments_from_indptr(indptr, size=len(indices))
+    # Going by the offsets, and not the ids, lets XLA drop the ids where only products follow.
+    positions = xp.arange(len(indices), dtype=indices.dtype)
+    stored = (positions >= rows._offsets[0]) & (positions < rows._offsets[-1])
+    senders = clear_absent(indices, num_columns, stored)
+    by_receiver = segments_with_holes(xp.where(senders >= 0, rows.ids, -1), rows._offsets)
+    return _join(by_receiver, segments_from_ids(senders, num_segments=num_columns))
+
+
+def _join(by_receiver: Segments, by_sender: Segments) -> Graph:
+    def other_endpoints(own: Segments, other: Segments) -> Any:
+        return None if own._order is None else other.ids[own._order]
+
+    return Graph(
+        by_receiver,
+        by_sender,
+        other_endpoints(by_receiver, by_sender),
+        other_endpoints(by_sender, by_receiver),
+    )
+
+
+def _from_edges(senders: Any, receivers: Any, mask: Any, *, shape: tuple[int, int]) -> Graph:
+    senders = clear_absent(senders, shape[1], mask)
+    by_receiver = segments_from_ids(receivers, senders >= 0, num_segments=shape[0])
+    return _join(by_receiver, segments_from_ids(senders, by_receiver.mask, num_segments=shape[1]))
+
+
+def _with_self_loops(senders: jax.Array, receivers: jax.Array, *, size: int) -> Graph:
+    nodes = jnp.arange(size, dtype=senders.dtype)
+    senders = jnp.concatenate([jnp.where(senders == receivers, -1, senders), nodes])
+    return _from_edges(senders, jnp.concatenate([receivers, nodes]), None, shape=(size, size))
+
+
+def _sorted(
+    senders: jax.Array, receivers: jax.Array, *, shape: tuple[int, int]
+) -> tuple[Graph, jax.Array]:
+    rows = segments_from_ids(receivers, num_segments=shape[0])
+    assert rows._order is not None
+    return graph_from_csr(senders[rows._order], rows._offsets, num_columns=shape[1]), rows._order
+
+
+@jax.jit
+def _self_loop_values(graph: Graph, values: jax.Array, fill_value: ArrayLike) -> jax.Array:
+    checks.check_entries("values", values, graph.num_edges)
+    trailing = tuple(range(1, values.ndim))
+    is_loop = jnp.expand_dims(graph.edge_mask & (graph.senders == graph.receivers), trailing)
+    values, zeros = graph.by_receiver.where(values), jnp.zeros_like(values)
+    moved = sum_by_receiver(graph, jnp.where(is_loop, values, zeros))
+    loops = jnp.where(sum_by_receiver(graph, is_loop.astype(jnp.int32)) > 0, moved, fill_value)
+    return jnp.concatenate([jnp.where(is_loop, zeros, values), loops])

@@ -1,0 +1,137 @@
+"""Entries grouped into segments."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jax_sparsered._primitives.group import group
+from jax_sparsered._structures import checks
+from jax_sparsered._structures.building import MAX_ENTRIES, build, repeat, running_max, running_sum
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Segments:
+    """An assignment of entries to segments. Build one with a ``from_`` method.
+
+    Attributes:
+        ids: Each entry's segment, or -1 where the entry is absent.
+        lengths: The number of entries present in each segment.
+    """
+
+    ids: jax.Array
+    lengths: jax.Array
+    # Segment s has the entries _order[_offsets[s]:_offsets[s + 1]]. _order is None where entries
+    # came sorted, and only then may absent ones lie inside a segment's range.
+    _offsets: jax.Array
+    _order: jax.Array | None
+
+    @classmethod
+    def from_ids(
+        cls,
+        ids: ArrayLike,
+        num_segments: int,
+        *,
+        mask: ArrayLike | None = None,
+        indices_are_sorted: bool = False,
+    ) -> "Segments":
+        """Puts entry i in segment ``ids[i]``, unless that is -1 or ``mask[i]`` is false.
+
+        ``indices_are_sorted`` promises that the ids of present entries never fall, and saves a sort.
+        """
+        ids = checks.as_indices("ids", ids)
+        num_segments = checks.as_size("num_segments", num_segments)
+        present = checks.as_mask(mask, "ids", ids)
+        checks.check_range("ids", ids, "num_segments", num_segments, present)
+        if indices_are_sorted:
+            checks.check_sorted(ids, present)
+        builder = _from_sorted_ids if indices_are_sorted else segments_from_ids
+        return build(builder, ids, present, entries=len(ids), num_segments=num_segments)
+
+    @classmethod
+    def from_indptr(cls, indptr: ArrayLike, size: int) -> "Segments":
+        """Gives segment s the entries from ``indptr[s]`` to ``indptr[s + 1]``, out of ``size``."""
+        indptr = checks.as_indices("indptr", indptr)
+        size = checks.as_size("size", size, MAX_ENTRIES)
+        checks.check_indptr(indptr, size)
+        checks.as_size("the number of segments", len(indptr) - 1)
+        return build(segments_from_indptr, indptr, entries=size, size=size)
+
+    @classmethod
+    def from_lengths(cls, lengths: ArrayLike, size: int) -> "Segments":
+        """Gives each segment in turn the next ``lengths[s]`` entries, out of ``size``."""
+        lengths = checks.as_indices("lengths", lengths)
+        size = checks.as_size("size", size, MAX_ENTRIES)
+        checks.as_size("the number of segments", len(lengths))
+        checks.check_lengths(lengths, size)
+        return build(_from_lengths, lengths, entries=size, size=size)
+
+    @property
+    def num_segments(self) -> int:
+        return self.lengths.shape[-1]
+
+    @property
+    def size(self) -> int:
+        """The number of entries, padding included."""
+        return self.ids.shape[-1]
+
+    @property
+    def mask(self) -> jax.Array:
+        """True for each entry that is present."""
+        return self.ids >= 0
+
+    def where(self, x: ArrayLike, fill_value: ArrayLike = 0) -> jax.Array:
+        """The per-entry array ``x``, with ``fill_value`` in place of its absent entries."""
+        x = jnp.asarray(x)
+        checks.check_entries("x", x, self.size)
+        if x.dtype == bool:  # which the default 0 would promote
+            fill_value = jnp.asarray(fill_value, bool)
+        return jnp.where(jnp.expand_dims(self.mask, tuple(range(1, x.ndim))), x, fill_value)
+
+    def __repr__(self) -> str:
+        if not hasattr(self.ids, "shape"):  # JAX also fills pytrees with placeholders
+            return "Segments(...)"
+        return f"Segments(num_segments={self.num_segments}, size={self.size})"
+
+
+def clear_absent(ids: Any, bound: int, mask: Any = None) -> Any:
+    """``ids`` with -1 wherever they are masked or out of range."""
+    present = (ids >= 0) & (ids < bound)
+    return ids.__array_namespace__().where(present if mask is None else present & mask, ids, -1)
+
+
+def segments_from_ids(ids: Any, mask: Any = None, *, num_segments: int) -> Segments:
+    ids = clear_absent(ids, num_segments, mask)
+    offsets, order = group(ids, num_segments)
+    return Segments(ids, offsets[1:] - offsets[:-1], offsets, order)
+
+
+def segments_from_indptr(indptr: Any, *, size: int) -> Segments:
+    xp = indptr.__array_namespace__()
+    offsets = running_max(xp.clip(indptr, 0, size))
+    lengths = offsets[1:] - offsets[:-1]
+    labels = xp.pad(xp.arange(len(lengths), dtype=offsets.dtype), 1, constant_values=-1)
+    ids = repeat(labels, xp.concatenate([offsets[:1], lengths, size - offsets[-1:]]), size)
+    return Segments(ids, lengths, offsets, None)
+
+
+def segments_with_holes(ids: Any, offsets: Any) -> Segments:
+    """Sorted entries, of which those with id -1 are absent wherever they lie."""
+    present_before = running_sum(ids >= 0, offsets.dtype)[offsets]
+    return Segments(ids, present_before[1:] - present_before[:-1], offsets, None)
+
+
+def _from_sorted_ids(ids: Any, mask: Any, *, num_segments: int) -> Segments:
+    xp = ids.__array_namespace__()
+    ids = clear_absent(ids, num_segments, mask)
+    # An absent entry is filed with the next present one, or after the last segment.
+    filed = -running_max(-xp.where(ids >= 0, ids, num_segments)[::-1])[::-1]
+    offsets = xp.searchsorted(filed, xp.arange(num_segments + 1, dtype=ids.dtype))
+    return segments_with_holes(ids, offsets.astype(ids.dtype))
+
+
+def _from_lengths(lengths: Any, *, size: int) -> Segments:
+    return segments_from_indptr(running_sum(lengths.clip(0, size), lengths.dtype), size=size)
