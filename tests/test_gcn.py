@@ -1,0 +1,84 @@
+"""The GCN layer, and the example that trains it."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_sparsered as sparsered
+from tests.reference import ROOT, edges_with_lengths, exact, normal, run_python
+
+nnx = pytest.importorskip("flax.nnx")
+
+from examples import train_gcn  # noqa: E402
+from jax_sparsered.nn import GCNConv  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def _exact_dense_products():
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
+@pytest.mark.parametrize("out_features", [2, 9])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_layer_matches_the_dense_formula(rng, out_features, weighted):
+    edges = edges_with_lengths(rng, [3, 1, 4, 2, 2, 5], 6, padding=2)
+    weights = np.where(edges.present, rng.uniform(1, 2, len(edges)) if weighted else 1, np.nan)
+    adjacency = edges.dense(weights)
+    adjacency /= np.sqrt(np.outer(adjacency.sum(1), adjacency.sum(1)))
+    layer = GCNConv(5, out_features, bias_init=nnx.initializers.ones, rngs=nnx.Rngs(0))
+    x = normal(rng, (6, 5))
+
+    def call(layer):
+        return layer(x, edges.graph(), weights[:, None] if weighted else None)
+
+    expected = adjacency @ x @ exact(layer.kernel[...]) + 1
+    np.testing.assert_allclose(call(layer), expected, atol=1e-5)
+    gradients = nnx.grad(lambda layer: call(layer).sum())(layer)
+    expected = (adjacency @ x).T @ np.ones((6, out_features))
+    np.testing.assert_allclose(gradients["kernel"][...], expected, atol=1e-5)
+
+
+def test_bipartite_layer_without_bias(rng):
+    edges = edges_with_lengths(rng, [2, 1], 4)
+    x = normal(rng, (4, 3))
+    layer = GCNConv(3, 2, normalize=False, use_bias=False, rngs=nnx.Rngs(0))
+    out = layer((x, None), edges.graph())
+    np.testing.assert_allclose(out, edges.spmm(x @ exact(layer.kernel[...])), atol=1e-5)
+    with pytest.raises(ValueError, match="normalize=False"):
+        GCNConv(3, 2, rngs=nnx.Rngs(0))((x, None), edges.graph())
+
+
+def test_layer_types_and_errors():
+    graph = sparsered.Graph.from_edges(senders=[0], receivers=[0], num_nodes=1)
+    layer = GCNConv(3, 2, dtype=jnp.bfloat16, rngs=nnx.Rngs(0))
+    assert layer.kernel[...].dtype == jnp.float32
+    assert layer(jnp.ones((1, 3)), graph).dtype == jnp.bfloat16
+    with pytest.raises(ValueError, match=r"must be \[nodes, 3\]"):
+        layer(jnp.ones((1, 4)), graph)
+    with pytest.raises(ValueError, match="one weight for each edge"):
+        layer(jnp.ones((1, 3)), graph, jnp.ones((1, 2)))
+
+
+def test_example_learns_a_generated_graph():
+    last_line = run_python("-m", "examples.train_gcn").stdout.splitlines()[-1]
+    assert re.fullmatch(r"test accuracy: \d\.\d{3}", last_line)
+    assert float(last_line.split()[-1]) > 0.9
+
+
+def test_example_names_what_a_file_lacks(tmp_path):
+    np.savez(tmp_path / "graph.npz", y=np.zeros(3))
+    with pytest.raises(SystemExit, match=r"lacks the arrays .*train_idx"):
+        train_gcn.load(tmp_path / "graph.npz")
+    with pytest.raises(SystemExit, match="Cannot read"):
+        train_gcn.load(ROOT / "README.md")
+
+
+def test_cora_accuracy(data_folder):
+    dataset = train_gcn.load(data_folder / "cora.npz")
+    accuracies = [train_gcn.train(dataset, seed=seed, epochs=200) for seed in range(5)]
+    print("Cora test accuracy by seed:", accuracies)
+    assert np.mean(accuracies) >= 0.805

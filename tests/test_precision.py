@@ -1,0 +1,90 @@
+"""Rounding and determinism."""
+
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_sparsered as sparsered
+from tests.reference import exact, run_python
+
+
+def one_row(values):
+    size = len(values)
+    return sparsered.CSR((values, np.zeros(size, np.int32), [0, size]), shape=(1, 1))
+
+
+@pytest.mark.parametrize("width", [1, 32])
+@pytest.mark.parametrize(("dtype", "count"), [("float16", 5000), ("bfloat16", 4096)])
+def test_half_precision_accumulates_in_float32(dtype, count, width):
+    a, x = one_row(jnp.ones(count, dtype)), jnp.ones((1, width), dtype)
+    assert (a @ x).tolist() == [[count] * width]
+    assert jax.grad(lambda x: (a @ x).sum())(x).tolist() == [[count] * width]
+    wide = jnp.ones((1, count), dtype)
+    assert one_row(jnp.ones(1)).sddmm(wide, wide).data.tolist() == [count]
+
+
+@pytest.mark.parametrize("width", [1, 16])
+def test_a_split_row_rounds_once(width):
+    values = np.zeros(20_000, np.float16)
+    values[:2], values[-2:] = 6e4, [-6e4, -59968]
+    assert (one_row(values) @ np.ones((1, width), np.float16)).tolist() == [[32] * width]
+
+
+def test_a_gradient_shared_by_a_batch_rounds_once():
+    a = one_row(jnp.ones(1, "bfloat16"))
+    xs = jnp.array([[[256, 1]], [[-256, 0]]], "bfloat16")
+    gradient = jax.grad(lambda v: jax.vmap(lambda x: a.with_data(v) @ x)(xs).sum())(a.data)
+    assert gradient.tolist() == [1]
+
+
+@pytest.mark.parametrize("width", [1, 32])
+def test_long_rows_merge_as_a_tree(width):
+    out = one_row(np.full(10**7, 2e-7, np.float32)) @ jnp.ones((1, width))
+    np.testing.assert_allclose(out, 2.0, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("width", [1, 64])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_every_half_precision_value_converts_exactly(dtype, width):
+    x = np.arange(2**16, dtype=np.uint16).view(jnp.dtype(dtype))
+    x = np.where(np.abs(x.astype(np.float32)) < 1e-30, 0, x).astype(x.dtype).reshape(-1, width)
+    nodes = np.arange(len(x))
+    graph = sparsered.Graph.from_edges(senders=nodes, receivers=nodes, num_nodes=len(x))
+    for scale in np.array([1, 0.75, 3, 2**-9], x.dtype):
+        with np.errstate(over="ignore", invalid="ignore"):
+            expected = (x.astype(np.float32) * np.float32(scale)).astype(x.dtype)
+        out = sparsered.spmm(graph, x, np.full(len(x), scale))
+        np.testing.assert_array_equal(exact(out), exact(expected))
+
+
+def test_float32_keeps_all_its_bits():
+    x = jnp.full((1, 64), 1 + 2.0**-23)
+    assert (one_row(jnp.ones(1)) @ x).tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("width", [1, 8])
+def test_runs_give_the_same_bits(width):
+    a = one_row(np.tile(np.float32([1e8, 1, -1e8, 1]), 10**5))
+    both = jax.jit(jax.value_and_grad(lambda x, a: (a @ x).sum()))
+    x = jnp.ones((1, width))
+    results = {b"".join(np.asarray(out).tobytes() for out in both(x, a)) for _ in range(100)}
+    assert len(results) == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_cpu_bits_do_not_depend_on_the_thread_count():
+    program = """
+import hashlib, os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+import numpy as np, jax_sparsered as sparsered
+from tests.reference import edges_with_lengths, normal
+rng = np.random.default_rng(0)
+edges = edges_with_lengths(rng, rng.integers(9000, size=60), 50)
+out = edges.matrix(normal(rng, len(edges))) @ normal(rng, (50, 24))
+print(hashlib.sha256(np.asarray(out)).hexdigest())
+"""
+    env = os.environ | {"JAX_PLATFORMS": "cpu"}
+    assert len({run_python("-c", program, cores, env=env).stdout for cores in (1, 16)}) == 1
