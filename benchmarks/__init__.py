@@ -1,0 +1,1 @@
+"""Times jax_sparsered beside its fastest peers. Run ``python -m benchmarks --help``."""

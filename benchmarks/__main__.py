@@ -1,0 +1,100 @@
+"""Times jax_sparsered beside its fastest peers, on JAX's default device."""
+
+import argparse
+import dataclasses
+import functools
+import json
+import os
+import pathlib
+
+# The peers need some of the GPU's memory too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.7")
+
+import jax
+
+import jax_sparsered as sparsered
+from benchmarks import matrices, report
+from benchmarks.measure import Row, copy_bytes_per_ms, dispatch_ms, measure
+from benchmarks.timing import KernelClock, WallClock
+from benchmarks.workloads import TARGETS, WORKLOADS
+
+STANDARD_WIDTHS = [(32, "float32"), (128, "float32"), (256, "float32"), (128, "bfloat16")]
+SWEPT_WIDTHS = [1, 3, 7, 16, 32, 47, 64, 100, 128, 602, 608, 1433, 1440]
+MAX_SWEPT_ELEMENTS = 2**29
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("files", nargs="*", type=pathlib.Path, help=".npz or .mtx matrices")
+    parser.add_argument(
+        "--generated",
+        nargs="*",
+        choices=matrices.GENERATED,
+        default=list(matrices.GENERATED),
+        metavar="NAME",
+        help=f"any of {', '.join(matrices.GENERATED)} (default: all; give no name for none)",
+    )
+    parser.add_argument(
+        "--scale",
+        type=float,
+        help="shrinks the generated matrices (default: 1 on a GPU, 0.01 on the CPU)",
+    )
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument(
+        "--sweep", action="store_true", help="time csrmm and sddmm at odd widths, to find cliffs"
+    )
+    parser.add_argument("--output", type=pathlib.Path, default=pathlib.Path("benchmark-results"))
+    options = parser.parse_args()
+    if options.scale is None:
+        options.scale = 1 if jax.default_backend() == "gpu" else 0.01
+    if not 1e-4 <= options.scale <= 1:
+        parser.error("--scale must be from 0.0001 to 1")
+    return options
+
+
+def plan_for(matrix: matrices.Matrix, options: argparse.Namespace) -> list[tuple[str, int, str]]:
+    if options.sweep:
+        widths = [w for w in SWEPT_WIDTHS if w * max(matrix.shape) <= MAX_SWEPT_ELEMENTS]
+        names = [name for name in options.workloads if name in ("csrmm", "sddmm")]
+        return [(name, width, "float32") for name in names for width in widths]
+    special = {"spmv": [(1, "float32")], "spmm-shuffled": [(128, "float32")]}
+    return [(name, *form) for name in options.workloads for form in special.get(name, STANDARD_WIDTHS)]
+
+
+def main() -> None:
+    options = parse_options()
+    # Files are read first, so that a bad one stops the run before it starts.
+    sources = [functools.partial(lambda x: x, matrices.read(path)) for path in options.files]
+    sources += [functools.partial(matrices.generate, name, options.scale) for name in options.generated]
+    options.output.mkdir(parents=True, exist_ok=True)
+    platform, device = jax.default_backend(), jax.devices()[0].device_kind
+    clock = KernelClock() if platform == "gpu" else WallClock()
+    bytes_per_ms, dispatch = copy_bytes_per_ms(clock), dispatch_ms()
+    print(f"jax {jax.__version__} on {device}; a copy moves {bytes_per_ms / 1e6:.0f} GB/s")
+    print("dispatch:", ", ".join(f"{name} {ms * 1e3:.0f} us" for name, ms in dispatch.items()))
+
+    rows: list[Row] = []
+    build_ms: dict[str, float] = {}
+    setting = {"device": device, "jax": jax.__version__, "build": sparsered.build_info()}
+    setting |= {"scale": options.scale, "dispatch_ms": dispatch, "build_ms": build_ms}
+    for source in sources:
+        matrix = source()
+        measured, build_ms[matrix.name] = measure(matrix, plan_for(matrix, options), clock, bytes_per_ms)
+        size = f"{matrix.shape[0]} x {matrix.shape[1]}, {len(matrix.indices)} entries"
+        print(f"\n{matrix.name}: {size}, built in {build_ms[matrix.name]:.3f} ms")
+        print(report.HEADER, *map(report.table_line, measured), sep="\n", flush=True)
+        rows += measured
+        cases = [dataclasses.asdict(row) | {"ratio": row.ratio} for row in rows]
+        (options.output / "results.json").write_text(json.dumps(setting | {"cases": cases}, indent=1))
+
+    targets = [target for target in TARGETS if target.platform == platform and not options.sweep]
+    print("", *report.summary(rows, targets), sep="\n")
+    title = f"Speed-up over the best peer on {device}"
+    if not report.draw_chart(rows, title, options.output / "chart.png"):
+        print("No chart: it needs matplotlib and a peer that ran.")
+    if any(row.disagrees for row in rows):
+        raise SystemExit("Some results differ from every peer's.")
+
+
+if __name__ == "__main__":
+    main()

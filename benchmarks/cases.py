@@ -1,0 +1,108 @@
+"""The inputs of one case, and the form in which each contender offers to run it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+import jax_sparsered as sparsered
+from benchmarks.matrices import Matrix
+
+
+class Structure(NamedTuple):
+    """Every form of a matrix that some contender wants, made outside the clock."""
+
+    matrix: sparsered.CSR
+    rows: jax.Array
+    transpose_order: jax.Array
+    transpose_rows: jax.Array
+    transpose_columns: jax.Array
+    shuffled: sparsered.Graph
+    shuffle_order: jax.Array
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def structure_of(indptr: jax.Array, indices: jax.Array, shape: tuple[int, int]) -> Structure:
+    a = sparsered.CSR((jnp.zeros(len(indices)), indices, indptr), shape=shape)
+    transpose, order = a.graph.T.sorted()
+    shuffle = jnp.argsort(jax.random.bits(jax.random.key(1), indices.shape))
+    shuffled = sparsered.Graph.from_edges(
+        senders=indices[shuffle],
+        receivers=a.graph.receivers[shuffle],
+        num_receivers=shape[0],
+        num_senders=shape[1],
+    )
+    rows = a.graph.receivers
+    return Structure(a, rows, order, transpose.receivers, transpose.senders, shuffled, shuffle)
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    matrix: Matrix
+    structure: Structure
+    values: jax.Array
+    x: jax.Array  # [columns, width], or a vector at width 1
+    y: jax.Array  # [rows, width]: the cotangent of a product, and sddmm's left operand
+    transposed_values: jax.Array
+    shuffled_values: jax.Array
+
+    @classmethod
+    def draw(cls, matrix: Matrix, structure: Structure, width: int, dtype: str) -> "Case":
+        return cls(matrix, structure, *_draw_operands(structure, width, dtype))
+
+    @property
+    def width(self) -> int:
+        return self.x.size // len(self.x)
+
+    @property
+    def a(self) -> sparsered.CSR:
+        return self.structure.matrix.with_data(self.values)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _draw_operands(structure: Structure, width: int, dtype: str) -> tuple[jax.Array, ...]:
+    a, trailing = structure.matrix, (width,) if width > 1 else ()
+    shapes = [(a.nnz,), (a.shape[1], *trailing), (a.shape[0], *trailing)]
+    values, x, y = (
+        jax.random.uniform(jax.random.key(seed), shape, jnp.float32, -1, 1).astype(dtype)
+        for seed, shape in enumerate(shapes)
+    )
+    return values, x, y, values[structure.transpose_order], values[structure.shuffle_order]
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A contender that is ready to be timed."""
+
+    call: Callable[[], Any]  # may return before the device is done
+    wait: Callable[[Any], Any]  # for what `call` returned
+    arrays: Callable[[Any], Sequence[Any]]  # what `call` returned, as arrays that JAX accepts
+    temporary_bytes: int | None = None
+
+
+class NotInstalled(Exception):
+    """A peer's library is missing, so targets that name it do not count."""
+
+
+class CannotRun(Exception):
+    """A peer does not support this case, or lacks the memory for it."""
+
+
+def jitted(function: Callable[..., Sequence[jax.Array]], *arguments: Any) -> Run:
+    compiled = jax.jit(function).lower(*arguments).compile()
+    memory: Any = compiled.memory_analysis()
+    # An allocation that fails takes many seconds to give up.
+    limit = (jax.devices()[0].memory_stats() or {}).get("bytes_limit")
+    if limit and memory.temp_size_in_bytes > limit / 2:
+        raise CannotRun(f"needs {memory.temp_size_in_bytes / 1e9:.0f} GB of temporary memory")
+    return Run(lambda: compiled(*arguments), jax.block_until_ready, list, memory.temp_size_in_bytes)
+
+
+def with_gradients(
+    product: Callable[..., jax.Array], cotangent: jax.Array, *operands: jax.Array
+) -> tuple[jax.Array, ...]:
+    out, pull_back = jax.vjp(product, *operands)
+    return out, *pull_back(cotangent)

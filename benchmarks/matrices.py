@@ -1,0 +1,132 @@
+"""The generated suite, and matrices read from files."""
+
+import dataclasses
+import functools
+import pathlib
+import zipfile
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+
+@dataclasses.dataclass(frozen=True)
+class Matrix:
+    """A CSR structure with sorted columns and no duplicates. Values are drawn for each case."""
+
+    name: str
+    group: str
+    shape: tuple[int, int]
+    indptr: jax.Array
+    indices: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Social:
+    """An undirected graph with log-normal degrees and planted communities."""
+
+    nodes: int
+    entries: int  # before duplicates are dropped
+    degree_sigma: float
+    max_degree: int
+    community_size: int
+    share_inside: float
+
+
+# Node and edge counts are those of the public graphs that they are named after.
+_ARXIV = Social(169_343, 2_315_598, 1.35, 13_161, 1_000, 0.65)
+_PROTEINS = Social(132_534, 79_122_504, 0.9, 7_750, 16_567, 0.8)
+_REDDIT = Social(232_965, 114_615_892, 1.2, 21_657, 5_682, 0.76)
+_PRODUCTS = Social(2_449_029, 123_718_280, 1.2, 17_481, 4_000, 0.8)
+
+# Rows, columns and the side of the square matrix.
+Coordinates = tuple[jax.Array | np.ndarray, jax.Array | np.ndarray, int]
+
+
+def _social(spec: Social, shuffle: bool, scale: float) -> Coordinates:
+    rng = np.random.default_rng(0)
+    nodes, entries = max(int(spec.nodes * scale), 2), int(spec.entries * scale)
+    weights = rng.lognormal(0, spec.degree_sigma, nodes)
+    weights = np.minimum(weights * entries / weights.sum(), spec.max_degree)
+    weights[nodes // 3] = spec.max_degree
+    cumulative = np.concatenate([[0], weights.cumsum()]) / weights.sum()
+    labels = rng.permutation(nodes) if shuffle else np.arange(nodes)
+    return *_draw_edges(cumulative, labels, spec, entries // 2), nodes
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _draw_edges(
+    cumulative: jax.Array, labels: jax.Array, spec: Social, count: int
+) -> tuple[jax.Array, jax.Array]:
+    def node_at(quantile: jax.Array) -> jax.Array:
+        return jnp.clip(jnp.searchsorted(cumulative, quantile) - 1, 0, len(labels) - 1)
+
+    source, target, coin = jax.random.uniform(jax.random.key(0), (3, count), jnp.float64)
+    sources = node_at(source)
+    first = sources // spec.community_size * spec.community_size
+    low, high = cumulative[first], cumulative[jnp.minimum(first + spec.community_size, len(labels))]
+    targets = node_at(jnp.where(coin < spec.share_inside, low + target * (high - low), target))
+    ends = labels[jnp.stack([sources, targets])]
+    return ends.ravel(), ends[::-1].ravel()
+
+
+def _stencil(scale: float) -> Coordinates:
+    side = max(round(100 * scale ** (1 / 3)), 3)
+    steps = (np.indices((3, 3, 3)).reshape(3, -1).T - 1) @ [side**2, side, 1]
+    nodes = np.arange(side**3)
+    return nodes.repeat(27), np.clip(nodes[:, None] + steps, 0, side**3 - 1).ravel(), side**3
+
+
+def _uniform(nodes: int, entries: int, hub_entries: int, scale: float) -> Coordinates:
+    rng = np.random.default_rng(1)
+    nodes, entries, hub_entries = (int(size * scale) for size in (nodes, entries, hub_entries))
+    nodes = max(nodes, 2)
+    rows = np.concatenate([rng.integers(nodes, size=entries), np.full(hub_entries, nodes // 2)])
+    return rows, rng.integers(nodes, size=len(rows)), nodes
+
+
+GENERATED: dict[str, tuple[str, Callable[[float], Coordinates]]] = {
+    "arxiv-like": ("large", functools.partial(_social, _ARXIV, True)),
+    "stencil": ("large", _stencil),
+    "proteins-like": ("large", functools.partial(_social, _PROTEINS, False)),
+    "reddit-like": ("large", functools.partial(_social, _REDDIT, True)),
+    "products-like": ("large", functools.partial(_social, _PRODUCTS, True)),
+    "arxiv-like-clustered": ("clustered", functools.partial(_social, _ARXIV, False)),
+    "reddit-like-clustered": ("clustered", functools.partial(_social, _REDDIT, False)),
+    "products-like-clustered": ("clustered", functools.partial(_social, _PRODUCTS, False)),
+    "hub": ("awkward", functools.partial(_uniform, 1_000_000, 3_000_000, 1_000_000)),
+    "pruned": ("awkward", functools.partial(_uniform, 4096, 1_770_000, 0)),
+}
+
+
+def generate(name: str, scale: float) -> Matrix:
+    group, draw = GENERATED[name]
+    with jax.enable_x64(True):
+        rows, columns, side = draw(scale)
+        indptr, indices = _compress(rows, columns, side)
+    return Matrix(name, group, (side, side), indptr, indices[: int(np.asarray(indptr)[-1])])
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _compress(rows: jax.Array, columns: jax.Array, side: int) -> tuple[jax.Array, jax.Array]:
+    keys = jnp.sort(rows * side + columns, stable=False)
+    keys = jnp.sort(jnp.where(keys == jnp.roll(keys, 1), side * side, keys), stable=False)
+    indptr = jnp.searchsorted(keys, jnp.arange(side + 1) * side)
+    return indptr.astype(jnp.int32), (keys % side).astype(jnp.int32)
+
+
+def read(path: pathlib.Path) -> Matrix:
+    """A SciPy .npz file or a Matrix Market file."""
+    load = scipy.sparse.load_npz if path.suffix.lower() == ".npz" else scipy.io.mmread
+    try:
+        a = scipy.sparse.csr_array(load(path))
+    except (OSError, EOFError, KeyError, OverflowError, ValueError, zipfile.BadZipFile) as error:
+        raise SystemExit(f"Cannot read {path} as a SciPy .npz or Matrix Market file: {error}") from None
+    a.sum_duplicates()
+    if not 0 < a.nnz < 2**31:
+        raise SystemExit(f"{path} has {a.nnz} entries, and the peers take from 1 to 2**31 - 1.")
+    indptr, indices = (jax.device_put(x.astype(np.int32)) for x in (a.indptr, a.indices))
+    return Matrix(path.stem, "real", a.shape, indptr, indices)

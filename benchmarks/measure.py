@@ -1,0 +1,184 @@
+"""Runs every contender on one matrix, checking results while it times them."""
+
+import concurrent.futures
+import dataclasses
+import math
+import os
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jax_sparsered as sparsered
+from benchmarks.cases import CannotRun, Case, NotInstalled, Run, jitted, structure_of
+from benchmarks.matrices import Matrix
+from benchmarks.timing import KernelClock, WallClock, wall_ms
+from benchmarks.workloads import WORKLOADS, Contender
+
+OURS = "jax_sparsered"
+# Preparing these allocates their results, so they wait for their turn.
+_PREPARED_LATE = ("cuSPARSE", "PyTorch", "MKL", "SciPy")
+
+
+@dataclasses.dataclass
+class Outcome:
+    ms: float | None = None
+    difference: float | None = None  # the norm of (this result - ours), relative to ours
+    temporary_bytes: int | None = None
+    cannot_run: str | None = None
+    not_installed: str | None = None
+
+
+@dataclasses.dataclass
+class Row:
+    matrix: str
+    group: str
+    entries: int
+    workload: str
+    width: int
+    dtype: str
+    dense_bytes: int  # of the larger dense operand
+    floor_ms: float
+    ours: Outcome
+    peers: dict[str, Outcome]
+
+    @property
+    def best_peer(self) -> str | None:
+        times = {name: peer.ms for name, peer in self.peers.items() if peer.ms is not None}
+        return min(times, key=times.__getitem__, default=None)
+
+    @property
+    def ratio(self) -> float | None:
+        if self.best_peer is None:
+            return None
+        theirs, ours = self.peers[self.best_peer].ms, self.ours.ms
+        return theirs / ours if theirs and ours else None
+
+    @property
+    def disagrees(self) -> bool:
+        """Peers may round badly, so one that confirms our result is enough."""
+        differences = [peer.difference for peer in self.peers.values() if peer.difference is not None]
+        tolerance = 1e-4 if self.dtype == "float32" else 2e-2
+        return bool(differences) and not any(each < tolerance for each in differences)
+
+
+def copy_bytes_per_ms(clock: KernelClock | WallClock) -> float:
+    """Bytes read and written by a large elementwise pass, which sets each case's floor."""
+    x = jnp.ones(2**28 if jax.default_backend() == "gpu" else 2**25)
+    size, holder = x.nbytes, [x]
+    negate = jax.jit(jnp.negative, donate_argnums=0)
+
+    def call() -> jax.Array:
+        holder[0] = negate(holder[0])
+        return holder[0]
+
+    run = Run(call, jax.block_until_ready, list)
+    wall_ms(run)
+    with clock.session() as times:
+        clock.time(run, wall_ms(run))
+    return 2 * size / times[0]
+
+
+def dispatch_ms() -> dict[str, float]:
+    """Wall time for a product too small to take any."""
+    a, x = sparsered.CSR.from_dense(np.eye(2)), jnp.ones((2, 2))
+    under_jit = jax.jit(sparsered.csrmm)
+    calls = {"a @ x": lambda: a @ x, "under jit": lambda: under_jit(a, x), "x + x": lambda: x + x}
+    runs = {name: Run(call, jax.block_until_ready, list) for name, call in calls.items()}
+    return {name: statistics.median(wall_ms(run, 200) for _ in range(5)) for name, run in runs.items()}
+
+
+def measure(
+    matrix: Matrix,
+    plan: Sequence[tuple[str, int, str]],
+    clock: KernelClock | WallClock,
+    bytes_per_ms: float,
+) -> tuple[list[Row], float]:
+    """A row for each (workload, width, dtype) in ``plan``, and the time to build the matrix."""
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:  # for XLA's compiler
+        build = pool.submit(_construction, matrix)
+        structure = structure_of(matrix.indptr, matrix.indices, matrix.shape)
+        forms = list(dict.fromkeys(each[1:] for each in plan))
+        drawn = pool.map(lambda form: Case.draw(matrix, structure, *form), forms)
+        cases = dict(zip(forms, drawn, strict=True))
+        lineups = [_lineup(pool, name, cases[width, dtype]) for name, width, dtype in plan]
+        for case in cases.values():
+            for array in (case.values, case.x, case.y):
+                pool.submit(lambda array: _difference(array, array).block_until_ready(), array)
+
+    rows, timed = [], []
+    with clock.session() as times:
+        for (name, width, dtype), lineup in zip(plan, lineups, strict=True):
+            case, outcomes = cases[width, dtype], _compete(lineup, clock, timed)
+            moved = case.x.nbytes + case.y.nbytes + case.values.nbytes + matrix.indices.nbytes
+            floor_ms = WORKLOADS[name].products * moved / bytes_per_ms
+            labels = (matrix.name, matrix.group, len(matrix.indices), name, width, dtype)
+            dense_bytes = max(case.x.nbytes, case.y.nbytes)
+            rows.append(Row(*labels, dense_bytes, floor_ms, outcomes.pop(OURS), outcomes))
+        wall_ms(build.result())
+        clock.time(build.result(), wall_ms(build.result()))
+    for outcome, ms in zip(timed, times[:-1], strict=True):
+        outcome.ms = ms
+    return rows, times[-1]
+
+
+def _construction(matrix: Matrix) -> Run:
+    def leaves(indices: jax.Array, indptr: jax.Array) -> list[jax.Array]:
+        return jax.tree.leaves(sparsered.CSR((indices, indices, indptr), matrix.shape).graph)
+
+    return jitted(leaves, matrix.indices, matrix.indptr)
+
+
+def _lineup(pool: concurrent.futures.Executor, name: str, case: Case) -> dict[str, Any]:
+    """For each contender, ours first, a function that gives its Run."""
+    workload = WORKLOADS[name]
+    contenders: dict[str, Contender] = {OURS: workload.ours} | workload.peers[jax.default_backend()]
+    return {
+        label: (lambda prepare=prepare: prepare(case))
+        if label.startswith(_PREPARED_LATE)
+        else pool.submit(prepare, case).result
+        for label, prepare in contenders.items()
+    }
+
+
+def _compete(
+    lineup: dict[str, Any], clock: KernelClock | WallClock, timed: list[Outcome]
+) -> dict[str, Outcome]:
+    outcomes: dict[str, Outcome] = {}
+    expected: Sequence[jax.Array] = ()
+    for label, prepare in lineup.items():
+        outcome = outcomes[label] = Outcome()
+        try:
+            run = prepare()
+            start = time.perf_counter()
+            run.wait(out := run.call())
+            first_ms = (time.perf_counter() - start) * 1e3
+        except NotInstalled as error:
+            outcome.not_installed = str(error)
+            continue
+        except (CannotRun, jax.errors.JaxRuntimeError, NotImplementedError) as error:
+            if label == OURS:
+                raise
+            outcome.cannot_run = str(error).splitlines()[0]
+            continue
+        if label == OURS:
+            expected = run.arrays(out)
+        else:
+            pairs = zip(run.arrays(out), expected, strict=True)
+            differences = [float(_difference(*pair)) for pair in pairs]
+            outcome.difference = max(math.inf if math.isnan(x) else x for x in differences)
+        del out
+        outcome.temporary_bytes = run.temporary_bytes
+        clock.time(run, first_ms if first_ms > 200 else wall_ms(run))
+        timed.append(outcome)
+    return outcomes
+
+
+@jax.jit
+def _difference(theirs: jax.Array, ours: jax.Array) -> jax.Array:
+    theirs, ours = (x.ravel().astype(jnp.float32) for x in (theirs, ours))
+    return jnp.linalg.norm(theirs - ours) / jnp.linalg.norm(ours)

@@ -1,0 +1,75 @@
+"""PyTorch's CSR tensors, on the same buffers. On the CPU, its ``@`` is MKL."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from benchmarks.cases import CannotRun, Case, NotInstalled, Run
+
+
+def _torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise NotInstalled("PyTorch is not installed") from None
+    if jax.default_backend() == "gpu" and not torch.cuda.is_available():
+        raise NotInstalled("PyTorch is installed without CUDA")
+    warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
+    return torch
+
+
+def _operands(case: Case) -> tuple[Any, Any, Any]:
+    torch = _torch()
+    arrays = (case.matrix.indptr, case.matrix.indices, case.values, case.x, case.y)
+    *compressed, x, y = map(torch.from_dlpack, arrays)
+    return torch.sparse_csr_tensor(*compressed, size=case.matrix.shape), x, y
+
+
+def _run(call: Callable[[], list[Any]]) -> Run:
+    torch = _torch()
+
+    def guarded() -> list[Any]:
+        try:
+            return call()
+        except RuntimeError as error:
+            raise CannotRun(str(error).splitlines()[0]) from None
+
+    def arrays(tensors: list[Any]) -> list[jax.Array]:
+        dense = (t.detach() if t.layout == torch.strided else t.detach().values() for t in tensors)
+        return [jax.dlpack.from_dlpack(tensor.contiguous()) for tensor in dense]
+
+    on_gpu = jax.default_backend() == "gpu"
+    return Run(guarded, lambda _: on_gpu and torch.cuda.synchronize(), arrays)
+
+
+def mkl(case: Case) -> Run:
+    if not _torch().backends.mkl.is_available():
+        raise NotInstalled("PyTorch is installed without MKL")
+    a, x, _ = _operands(case)
+    return _run(lambda: [a @ x])
+
+
+def own_kernel(case: Case) -> Run:
+    a, x, _ = _operands(case)
+    multiply, x = _torch().sparse.mm, x.reshape(len(x), -1)
+    return _run(lambda: [multiply(a, x, "sum")])
+
+
+def sddmm(case: Case) -> Run:
+    a, x, y = _operands(case)
+    sample, x, y = _torch().sparse.sampled_addmm, x.reshape(len(x), -1), y.reshape(len(y), -1)
+    return _run(lambda: [sample(a, y, x.T, beta=0)])
+
+
+def with_both_gradients(case: Case) -> Run:
+    torch = _torch()
+    a, x, y = _operands(case)
+    a, x = a.requires_grad_(), x.reshape(len(x), -1).requires_grad_()
+
+    def step() -> list[Any]:
+        out = torch.sparse.mm(a, x)
+        return [out, *torch.autograd.grad(out, (x, a), y.reshape(out.shape))]
+
+    return _run(step)

@@ -1,0 +1,128 @@
+"""The table, the summary and the chart."""
+
+import importlib.util
+import math
+import pathlib
+import statistics
+from collections.abc import Iterator, Sequence
+
+from benchmarks.measure import Row
+from benchmarks.workloads import Target
+
+HEADER = (
+    f"{'workload':<16}{'width':>6} {'dtype':<9}{'ours ms':>9}{'peer ms':>10}{'ratio':>7}"
+    f"{'floor ms':>10}{'temp MB':>9}  best peer"
+)
+
+
+def table_line(row: Row) -> str:
+    peer_ms = row.peers[row.best_peer].ms if row.best_peer else math.nan
+    return (
+        f"{row.workload:<16}{row.width:>6} {row.dtype:<9}{row.ours.ms:>9.4f}{peer_ms:>10.4f}"
+        f"{row.ratio or math.nan:>7.2f}{row.floor_ms:>10.4f}"
+        f"{(row.ours.temporary_bytes or 0) / 1e6:>9.1f}  {row.best_peer or 'none ran'}"
+        f"{'  RESULTS DIFFER' if row.disagrees else ''}"
+    )
+
+
+def summary(rows: Sequence[Row], targets: Sequence[Target]) -> Iterator[str]:
+    for workload in dict.fromkeys(row.workload for row in rows):
+        for group in dict.fromkeys(row.group for row in rows):
+            if chosen := _select(rows, workload, [group]):
+                yield f"{workload} on {group}: {_ratios(chosen)}"
+    for target in targets:
+        chosen = _select(rows, target.workload, target.groups)
+        if not chosen:
+            continue
+        verdict = "met" if _mean(chosen) >= target.ratio else "MISSED"
+        if absent := set(target.groups) - {row.group for row in chosen}:
+            verdict = f"not counted, without {' or '.join(sorted(absent))} matrices"
+        if any(peer.not_installed for row in chosen for peer in row.peers.values()):
+            verdict = "not counted, since a peer was skipped"
+        groups = " + ".join(target.groups)
+        yield f"target {target.ratio}x for {target.workload} on {groups}: {_mean(chosen):.2f}x, {verdict}"
+    yield from _width_cliffs(rows)
+    yield from _temporary_memory(rows)
+    yield from _absent_peers(rows)
+
+
+def _select(rows: Sequence[Row], workload: str, groups: Sequence[str]) -> list[Row]:
+    return [row for row in rows if row.workload == workload and row.group in groups and row.ratio]
+
+
+def _mean(rows: Sequence[Row]) -> float:
+    return statistics.geometric_mean(row.ratio for row in rows if row.ratio)
+
+
+def _label(row: Row) -> str:
+    return f"{row.matrix}, {row.width} x {row.dtype}"
+
+
+def _ratios(rows: Sequence[Row]) -> str:
+    worst = min(rows, key=lambda row: row.ratio or 0)
+    return f"{_mean(rows):.2f}x over {len(rows)} cases, worst {worst.ratio:.2f}x ({_label(worst)})"
+
+
+def _width_cliffs(rows: Sequence[Row]) -> Iterator[str]:
+    times = {(row.matrix, row.workload, row.dtype, row.width): row.ours.ms for row in rows}
+    cliffs = []
+    for row in rows:
+        rounded = times.get((row.matrix, row.workload, row.dtype, math.ceil(row.width / 32) * 32))
+        if row.width % 32 and rounded and row.ours.ms:
+            cliffs.append((row.ours.ms / rounded, f"{row.workload} on {_label(row)}"))
+    if cliffs:
+        yield "worst width: {:.2f} times the time of the next multiple of 32 ({})".format(*max(cliffs))
+
+
+def _temporary_memory(rows: Sequence[Row]) -> Iterator[str]:
+    per_entry = [
+        ((row.ours.temporary_bytes or 0) / row.entries, _label(row))
+        for row in rows
+        if row.workload == "csrmm+gradients"
+    ]
+    if per_entry:
+        yield "most temporary memory with gradients: {:.1f} bytes an entry ({})".format(*max(per_entry))
+
+
+def _absent_peers(rows: Sequence[Row]) -> Iterator[str]:
+    notes = [
+        f"{name} skipped: {peer.not_installed}"
+        if peer.not_installed
+        else f"{name} did not run {row.workload} in {row.dtype}: {peer.cannot_run[:90]}"
+        for row in rows
+        for name, peer in row.peers.items()
+        if peer.not_installed or peer.cannot_run
+    ]
+    for note in dict.fromkeys(notes):
+        yield f"{note} ({notes.count(note)} cases)"
+
+
+def draw_chart(rows: Sequence[Row], title: str, path: pathlib.Path) -> bool:
+    """A panel for each workload: a bar for each matrix's geometric mean, and a dot for each case."""
+    rows = [row for row in rows if row.ratio]
+    if not rows or importlib.util.find_spec("matplotlib") is None:
+        return False
+    from matplotlib.figure import Figure
+
+    workloads = list(dict.fromkeys(row.workload for row in rows))
+    groups = {row.matrix: row.group for row in rows}
+    colours = {"real": "#2a6f97", "large": "#e07a1f", "clustered": "#f2b880", "awkward": "#8d99ae"}
+    figure = Figure((1.8 + 2 * len(workloads), 1.5 + 0.22 * len(groups)), layout="constrained")
+    panels = figure.subplots(1, len(workloads), sharey=True, squeeze=False)[0]
+    for panel, workload in zip(panels, workloads, strict=True):
+        for place, (matrix, group) in enumerate(groups.items()):
+            if chosen := [row for row in _select(rows, workload, [group]) if row.matrix == matrix]:
+                panel.barh(place, _mean(chosen), color=colours[group], label=group)
+                panel.plot([row.ratio for row in chosen], [place] * len(chosen), "k.", markersize=3)
+        panel.axvline(1, color="black", linewidth=0.8)
+        panel.set_title(workload, fontsize=10)
+        panel.spines[["top", "right"]].set_visible(False)
+    panels[0].set_yticks(range(len(groups)), list(groups), fontsize=8)
+    panels[0].invert_yaxis()
+    handles, labels = panels[0].get_legend_handles_labels()
+    legend = dict(zip(labels, handles, strict=True))
+    names = [name if name == "real" else f"generated: {name}" for name in legend]
+    figure.legend(legend.values(), names, loc="outside lower center", ncols=4, frameon=False)
+    figure.suptitle(title, fontsize=11)
+    figure.savefig(path, dpi=130)
+    return True
