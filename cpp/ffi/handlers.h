@@ -1,7 +1,7 @@
 // XLA FFI handlers, each written once over a back end.
 //
 // Every array has one leading batch axis, of the result's length or of 1. An optional operand that
-// is left out arrives empty. The last result is scratch, of the size that the back end asks for.
+// is left out arrives empty. Scratch is a last result, of the size that the back end asks for.
 #pragma once
 
 #include <initializer_list>
@@ -57,8 +57,9 @@ inline void* scratch_of(const Buffer& buffer, int64_t bytes) {
   return buffer.untyped_data();
 }
 
-inline bool is_wide(DataType index) {
+inline bool is_wide(DataType index, int64_t entries) {
   require(index == DataType::S32 || index == DataType::S64, "indices must be int32 or int64");
+  require(index == DataType::S64 || entries <= INT32_MAX, "this many entries need int64 indices");
   return index == DataType::S64;
 }
 
@@ -72,7 +73,7 @@ inline DType dtype_of(DataType type) {
 }
 
 // `gathered` is the dense operand that columns index.
-inline ProductArgs product_args(const Buffer& offsets, const Buffer& columns, const Buffer& order,
+inline ProductArgs product_args(const Buffer& offsets, const Buffer& milestones, const Buffer& columns, const Buffer& order,
                                 const Buffer& gathered, const Buffer& out) {
   const ProductShape shape{.batch = extent(out, 0),
                            .segments = extent(offsets, 1) - 1,
@@ -80,23 +81,24 @@ inline ProductArgs product_args(const Buffer& offsets, const Buffer& columns, co
                            .columns = extent(gathered, 1),
                            .heads = extent(gathered, 2),
                            .features = extent(gathered, 3),
-                           .dtype = dtype_of(out.element_type()),
-                           .permuted = order.element_count() > 0};
+                           .dtype = dtype_of(out.element_type())};
   require(shape.segments <= kMaxSegments && shape.columns <= kMaxSegments, "too many nodes");
   require(shape.width() <= kMaxWidth, "too many features");
   const DataType index = offsets.element_type();
+  const int64_t num_milestones = ceil_div(shape.segments + shape.entries, kMilestoneSpacing);
   return {shape,
           operand(offsets, index, shape.batch, {shape.segments + 1}),
+          operand(milestones, index, shape.batch, {num_milestones}),
           operand(columns, index, shape.batch, {shape.entries}),
           optional_operand(order, index, shape.batch, {shape.entries}),
-          is_wide(index),
+          is_wide(index, shape.entries),
           static_cast<uint32_t>(shape.width() * storage_bytes(shape.dtype))};
 }
 
 template <class Backend>
-void fold(const Backend& backend, Buffer offsets, Buffer columns, Buffer order, Buffer x,
+void fold(const Backend& backend, Buffer offsets, Buffer milestones, Buffer columns, Buffer order, Buffer x,
           Buffer values, Result out, Result scratch) {
-  const ProductArgs product = product_args(offsets, columns, order, x, *out);
+  const ProductArgs product = product_args(offsets, milestones, columns, order, x, *out);
   const ProductShape& s = product.shape;
   const DataType type = out->element_type();
   const FoldArgs args{product, operand(x, type, s.batch, {s.columns, s.heads, s.features}),
@@ -106,23 +108,22 @@ void fold(const Backend& backend, Buffer offsets, Buffer columns, Buffer order, 
 }
 
 template <class Backend>
-void sample(const Backend& backend, Buffer offsets, Buffer columns, Buffer order, Buffer right,
-            Buffer left, Result out, Result scratch) {
-  const ProductArgs product = product_args(offsets, columns, order, right, *out);
+void sample(const Backend& backend, Buffer offsets, Buffer milestones, Buffer columns, Buffer order, Buffer right,
+            Buffer left, Result out) {
+  const ProductArgs product = product_args(offsets, milestones, columns, order, right, *out);
   const ProductShape& s = product.shape;
   const DataType type = out->element_type();
   const SampleArgs args{product, operand(left, type, s.batch, {s.segments, s.heads, s.features}),
                         operand(right, type, s.batch, {s.columns, s.heads, s.features}),
                         result(*out, type, s.batch, {s.entries, s.heads})};
-  backend.run(args, scratch_of(*scratch, Backend::sample_scratch_bytes(s)));
+  backend.run(args);
 }
 
 template <class Backend>
 void group(const Backend& backend, Buffer ids, Result offsets, Result order, Result scratch) {
   const DataType index = ids.element_type();
-  const GroupShape s{extent(ids, 0), extent(*offsets, 1) - 1, extent(ids, 1), is_wide(index)};
+  const GroupShape s{extent(ids, 0), extent(*offsets, 1) - 1, extent(ids, 1), is_wide(index, extent(ids, 1))};
   require(s.segments <= kMaxSegments, "too many segments");
-  require(s.wide_indices || s.entries <= INT32_MAX, "this many entries need int64 indices");
   const GroupArgs args{s, operand(ids, index, s.batch, {s.entries}).data,
                        result(*offsets, index, s.batch, {s.segments + 1}),
                        result(*order, index, s.batch, {s.entries})};

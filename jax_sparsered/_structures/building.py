@@ -69,6 +69,13 @@ def running_sum(array: Any, dtype: np.dtype) -> Any:
     return xp.cumulative_sum(array, dtype=dtype, include_initial=True)
 
 
+def count_below(ascending: Any, limits: Any) -> Any:
+    """For each limit, how many elements are less than it."""
+    if isinstance(ascending, np.ndarray):
+        return np.searchsorted(ascending, limits)
+    return jnp.searchsorted(ascending, limits, method="scan_unrolled")  # a loop launches each step
+
+
 def repeat(array: Any, counts: Any, total: int) -> Any:
     if isinstance(array, np.ndarray):
         return np.repeat(array, counts)

@@ -168,7 +168,8 @@ def pattern_of(graph: Graph) -> Pattern:
 
     def rows(graph: Graph) -> Side:
         columns = graph.senders if graph._sorted_senders is None else graph._sorted_senders
-        return Side(graph.by_receiver._offsets, columns, graph.by_receiver._order)
+        segments = graph.by_receiver
+        return Side(segments._offsets, segments._milestones, columns, segments._order)
 
     return Pattern(rows(graph), rows(graph.T))
 

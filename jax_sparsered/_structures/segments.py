@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jax_sparsered import _native
 from jax_sparsered._primitives.group import group
 from jax_sparsered._structures import checks
-from jax_sparsered._structures.building import MAX_ENTRIES, build, repeat, running_max, running_sum
+from jax_sparsered._structures.building import MAX_ENTRIES, build, count_below, repeat, running_max, running_sum
 
 
 @jax.tree_util.register_dataclass
@@ -28,6 +29,8 @@ class Segments:
     # came sorted, and only then may absent ones lie inside a segment's range.
     _offsets: jax.Array
     _order: jax.Array | None
+    # Walking each segment's entries and then its end, the ends passed at every so many steps.
+    _milestones: jax.Array
 
     @classmethod
     def from_ids(
@@ -106,7 +109,7 @@ def clear_absent(ids: Any, bound: int, mask: Any = None) -> Any:
 def segments_from_ids(ids: Any, mask: Any = None, *, num_segments: int) -> Segments:
     ids = clear_absent(ids, num_segments, mask)
     offsets, order = group(ids, num_segments)
-    return Segments(ids, offsets[1:] - offsets[:-1], offsets, order)
+    return _assemble(ids, offsets[1:] - offsets[:-1], offsets, order)
 
 
 def segments_from_indptr(indptr: Any, *, size: int) -> Segments:
@@ -115,13 +118,21 @@ def segments_from_indptr(indptr: Any, *, size: int) -> Segments:
     lengths = offsets[1:] - offsets[:-1]
     labels = xp.pad(xp.arange(len(lengths), dtype=offsets.dtype), 1, constant_values=-1)
     ids = repeat(labels, xp.concatenate([offsets[:1], lengths, size - offsets[-1:]]), size)
-    return Segments(ids, lengths, offsets, None)
+    return _assemble(ids, lengths, offsets, None)
 
 
 def segments_with_holes(ids: Any, offsets: Any) -> Segments:
     """Sorted entries, of which those with id -1 are absent wherever they lie."""
     present_before = running_sum(ids >= 0, offsets.dtype)[offsets]
-    return Segments(ids, present_before[1:] - present_before[:-1], offsets, None)
+    return _assemble(ids, present_before[1:] - present_before[:-1], offsets, None)
+
+
+def _assemble(ids: Any, lengths: Any, offsets: Any, order: Any) -> Segments:
+    xp, spacing = offsets.__array_namespace__(), _native.cpu.milestone_spacing
+    unsigned = f"u{offsets.dtype.name}"  # which holds segments + entries
+    ends = offsets[1:].astype(unsigned) + xp.arange(len(lengths), dtype=unsigned)
+    steps = spacing * xp.arange(-(-(len(lengths) + len(ids)) // spacing), dtype=unsigned)
+    return Segments(ids, lengths, offsets, order, count_below(ends, steps).astype(offsets.dtype))
 
 
 def _from_sorted_ids(ids: Any, mask: Any, *, num_segments: int) -> Segments:
@@ -129,7 +140,7 @@ def _from_sorted_ids(ids: Any, mask: Any, *, num_segments: int) -> Segments:
     ids = clear_absent(ids, num_segments, mask)
     # An absent entry is filed with the next present one, or after the last segment.
     filed = -running_max(-xp.where(ids >= 0, ids, num_segments)[::-1])[::-1]
-    offsets = xp.searchsorted(filed, xp.arange(num_segments + 1, dtype=ids.dtype))
+    offsets = count_below(filed, xp.arange(num_segments + 1, dtype=ids.dtype))
     return segments_with_holes(ids, offsets.astype(ids.dtype))
 
 

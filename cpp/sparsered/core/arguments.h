@@ -24,14 +24,13 @@ struct Operand {
 struct ProductShape {
   int64_t batch, segments, entries, columns, heads, features;
   DType dtype;
-  bool permuted;  // per-entry arrays are not in slot order
 
   SPARSERED_INLINE int64_t width() const { return heads * features; }
 };
 
 struct ProductArgs {
   ProductShape shape;
-  Operand offsets, columns, order;
+  Operand offsets, milestones, columns, order;
   bool wide_indices;
   uint32_t row_bytes;  // of a dense operand
 
@@ -47,8 +46,8 @@ struct ProductArgs {
 
   template <class Index>
   SPARSERED_INLINE Pattern<Index> pattern(int64_t batch) const {
-    return {offsets.of<Index>(batch), columns.of<Index>(batch), order.of<Index>(batch),
-            shape.entries, shape.columns};
+    return {offsets.of<Index>(batch), milestones.of<Index>(batch), columns.of<Index>(batch), order.of<Index>(batch),
+            static_cast<Index>(shape.entries), static_cast<Index>(shape.columns)};
   }
 };
 

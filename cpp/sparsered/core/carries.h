@@ -14,6 +14,18 @@ struct Split {
   int32_t tiles_behind;  // 0 where the tile finishes no split segment
 };
 
+SPARSERED_INLINE Split find_split(const ProductArgs& args, const Partition& partition,
+                                  int64_t batch, int64_t index) {
+  Split split;
+  args.visit_pattern(batch, [&](const auto& pattern) {
+    const Tile tile = partition.tile(pattern, index);
+    split.segment = static_cast<int32_t>(tile.first_segment);
+    const int64_t entries = tile.segments > 0 ? tile.behind(tile.slots(pattern, 0)) : 0;
+    split.tiles_behind = static_cast<int32_t>(ceil_div(entries, partition.items));
+  });
+  return split;
+}
+
 // Tiles are numbered through the whole batch. Heads and tails hold one state a feature.
 template <class State>
 class Carries {
@@ -21,26 +33,17 @@ class Carries {
   Carries(void* scratch, const ProductShape& shape, const Partition& partition)
       : count_(shape.batch * partition.tiles()),
         width_(shape.width()),
-        scratch_(static_cast<char*>(scratch)) {}
+        states_(static_cast<State*>(scratch)) {}
 
   SPARSERED_INLINE int64_t count() const { return count_; }
-  int64_t bytes() const { return split_bytes() + 2 * count_ * width_ * sizeof(State); }
+  int64_t bytes() const { return 2 * count_ * width_ * sizeof(State); }
 
-  SPARSERED_INLINE Split& split(int64_t tile) const {
-    return reinterpret_cast<Split*>(scratch_)[tile];
-  }
-  SPARSERED_INLINE State* head(int64_t tile) const {
-    return reinterpret_cast<State*>(scratch_ + split_bytes()) + 2 * tile * width_;
-  }
+  SPARSERED_INLINE State* head(int64_t tile) const { return states_ + 2 * tile * width_; }
   SPARSERED_INLINE State* tail(int64_t tile) const { return head(tile) + width_; }
 
  private:
-  SPARSERED_INLINE int64_t split_bytes() const {
-    return round_up<int64_t>(count_ * sizeof(Split), 128);
-  }
-
   int64_t count_, width_;
-  char* scratch_;
+  State* states_;
 };
 
 }  // namespace sparsered

@@ -34,8 +34,4 @@ inline int64_t storage_bytes(DType dtype) {
   return visit_dtype(dtype, [&]<class T>() { return sizeof(T); });
 }
 
-inline int64_t accumulator_bytes(DType dtype) {
-  return visit_dtype(dtype, [&]<class T>() { return sizeof(Accumulator<T>); });
-}
-
 }  // namespace sparsered

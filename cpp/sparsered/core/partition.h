@@ -6,54 +6,70 @@
 // entries belong to a segment that a later tile finishes. Slots past the last offset trail too.
 #pragma once
 
-#include "sparsered/core/portable.h"
+#include "sparsered/core/pattern.h"
 
 namespace sparsered {
 
+// A range of slots, or of one tile's entries counted from its first.
+template <class Index>
+struct Span {
+  Index begin, end;
+};
+
+// A tile's segments are numbered from 0, and number `segments` has its trailing entries.
 struct Tile {
   int64_t first_segment, first_slot;
   int segments, entries;
 
-  // Where the tile's `local`-th segment starts among the tile's entries, for local <= segments.
+  // Only loads, so that a GPU thread can ask early and wait late.
   template <class Index>
-  SPARSERED_INLINE int bound(const Index* offsets, int local) const {
-    const int64_t slot = offsets[first_segment + local];
-    return static_cast<int>(clamp(slot, first_slot, first_slot + entries) - first_slot);
+  SPARSERED_INLINE Span<Index> slots(const Pattern<Index>& pattern, int local) const {
+    const Index* offsets = pattern.offsets + first_segment;
+    return {offsets[lesser(local, segments)],
+            local < segments ? offsets[local + 1] : pattern.num_entries};
+  }
+
+  // The tile's entry that is nearest to a slot, or its end.
+  template <class Index>
+  SPARSERED_INLINE int clip(Index slot) const {
+    const Index first = first_slot;
+    return static_cast<int>(clamp<Index>(slot, first, first + entries) - first);
+  }
+
+  template <class Index>
+  SPARSERED_INLINE Span<int> clip(const Span<Index>& slots) const {
+    return {clip(slots.begin), clip(slots.end)};
+  }
+
+  // How many of a segment's entries lie in earlier tiles.
+  template <class Index>
+  SPARSERED_INLINE Index behind(const Span<Index>& slots) const {
+    return static_cast<Index>(first_slot) - clamp<Index>(slots.begin, 0, first_slot);
   }
 };
 
 struct Partition {
   int64_t segments, entries;
-  int items;
+  int items;  // a multiple of kMilestoneSpacing
 
   SPARSERED_INLINE int64_t tiles() const { return ceil_div(segments + entries, items); }
 
-  SPARSERED_INLINE int64_t cut(int64_t tile) const {
-    return lesser(tile * items, segments + entries);
-  }
-
-  // True for the segments that tiles before `tile` finish; a search for the first false locates it.
+  // Each `lesser` keeps the tile in bounds even if the milestones are noise.
   template <class Index>
-  SPARSERED_INLINE bool finished_before(const Index* offsets, int64_t segment, int64_t tile) const {
-    return offsets[segment + 1] < cut(tile) - segment;
-  }
+  SPARSERED_INLINE Tile tile(const Pattern<Index>& pattern, int64_t index) const {
+    using Count = std::make_unsigned_t<Index>;  // holds segments + entries
+    const Count all_segments = segments, all_entries = entries, begin = index * items;
+    const Count remaining = all_segments + all_entries - begin;
+    const Count size = lesser<Count>(items, remaining);
+    const Count before = pattern.milestones[begin / kMilestoneSpacing];
+    const Count after =
+        size < remaining ? pattern.milestones[(begin + size) / kMilestoneSpacing] : all_segments;
 
-  // The tile between two searches' results. Clamps keep it in bounds even if offsets are noise.
-  SPARSERED_INLINE Tile tile(int64_t index, int64_t first, int64_t last) const {
-    const int64_t begin = cut(index), end = cut(index + 1);
-    first = clamp(first, begin - entries, begin);
-    last = clamp(last, greater(first, end - entries), first + end - begin);
-    const int finished = static_cast<int>(last - first);
-    return {first, begin - first, finished, static_cast<int>(end - begin) - finished};
-  }
-
-  // How many earlier tiles hold entries of the first segment that `tile` finishes.
-  template <class Index>
-  SPARSERED_INLINE int32_t tiles_behind(const Index* offsets,
-                                        const Tile& tile) const {
-    if (tile.segments == 0) return 0;
-    const int64_t start = clamp<int64_t>(offsets[tile.first_segment], 0, tile.first_slot);
-    return static_cast<int32_t>(ceil_div(tile.first_slot - start, items));
+    const Count first = lesser(before, lesser(begin, all_segments));
+    const Count slot = lesser(begin - first, all_entries);
+    const Count finished = lesser(after - first, lesser(size, all_segments - first));
+    return {static_cast<int64_t>(first), static_cast<int64_t>(slot), static_cast<int>(finished),
+            static_cast<int>(lesser(size - finished, all_entries - slot))};
   }
 };
 

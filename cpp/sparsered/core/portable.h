@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 // Forced inlining also matters on the CPU, where a function takes its caller's instruction set.
 #ifdef __CUDACC__
@@ -46,8 +47,10 @@ SPARSERED_INLINE constexpr T round_up(T value, Step step) {
 }
 
 // One comparison, since a negative index wraps around to a huge one.
-SPARSERED_INLINE constexpr bool in_range(int64_t index, int64_t size) {
-  return static_cast<uint64_t>(index) < static_cast<uint64_t>(size);
+template <class Index>
+SPARSERED_INLINE constexpr bool in_range(Index index, std::type_identity_t<Index> size) {
+  using Unsigned = std::make_unsigned_t<Index>;
+  return static_cast<Unsigned>(index) < static_cast<Unsigned>(size);
 }
 
 }  // namespace sparsered

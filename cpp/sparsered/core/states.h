@@ -43,7 +43,17 @@ template <int kDepth = 2, class StateAt>
 SPARSERED_INLINE auto merge_range(int64_t begin, int64_t end, const StateAt& state_at) {
   auto state = decltype(state_at(begin))::identity();
   if constexpr (kDepth == 0) {
-    for (int64_t i = begin; i < end; ++i) state.merge(state_at(i));
+    // Reading several states before merging any overlaps their latencies.
+    constexpr int kBatch = 4;
+    for (int64_t first = begin; first < end; first += kBatch) {
+      decltype(state) batch[kBatch];
+      SPARSERED_UNROLL
+      for (int k = 0; k < kBatch; ++k) batch[k] = state_at(lesser(first + k, end - 1));
+      SPARSERED_UNROLL
+      for (int k = 0; k < kBatch; ++k) {
+        if (first + k < end) state.merge(batch[k]);
+      }
+    }
   } else {
     constexpr int64_t kSpan = int64_t{1} << (5 * kDepth);
     for (int64_t i = begin; i < end; i += kSpan) {

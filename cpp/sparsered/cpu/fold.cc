@@ -35,7 +35,6 @@ struct FoldTask {
     args.visit_pattern(batch(), [&](const auto& pattern) {
       tile.stage(partition, pattern, task % partition.tiles());
     });
-    carries.split(task) = {static_cast<int32_t>(tile.first_segment), tile.tiles_behind};
     for (int64_t head = 0; head < args.shape.heads; ++head) {
       stage_weights(tile, head, weights);
       fold_head<kRegisterBytes / sizeof(Acc)>(tile, weights, head * args.shape.features);
@@ -47,7 +46,7 @@ struct FoldTask {
     const int64_t heads = args.shape.heads;
     if (!values) {
       std::fill_n(weights, tile.entries, Acc{1});
-    } else if (heads == 1 && !args.shape.permuted) {
+    } else if (heads == 1 && !args.order.data) {
       for (int i = 0; i < tile.entries; ++i) weights[i] = Simd<T, 1>::load(values + tile.first_slot + i);
     } else {
       args.visit_pattern(batch(), [&](const auto& pattern) {
@@ -110,7 +109,7 @@ struct FoldTask {
         states.merge(fold_run(i, lesser(i + kMaxRun, stop)));
       }
       const bool is_tail = local == tile.segments;
-      if (is_tail || (local == 0 && tile.tiles_behind > 0)) [[unlikely]] {
+      if (is_tail || (local == 0 && tile.first_is_split)) [[unlikely]] {
         State<Acc>* carry = (is_tail ? carries.tail(task) : carries.head(task)) + begin;
         SPARSERED_UNROLL
         for (int v = 0; v < kVectors; ++v) {
@@ -125,7 +124,7 @@ struct FoldTask {
   }
 
   void join() const {
-    const Split split = carries.split(task);
+    const Split split = find_split(args, partition, batch(), task % partition.tiles());
     if (split.tiles_behind == 0) return;
     T* out = args.out_row<T>(batch(), split.segment);
     for (int64_t feature = 0; feature < args.shape.width(); ++feature) {

@@ -23,7 +23,7 @@ void group(const Workers& workers, const GroupArgs& args, void* scratch) {
     const Index* ids = static_cast<const Index*>(args.ids) + task / parts * shape.entries;
     const int64_t first = task % parts * part_size, absent = shape.segments;
     for (int64_t i = first, end = lesser(first + part_size, shape.entries); i < end; ++i) {
-      body(i, in_range(ids[i], absent) ? ids[i] : absent);
+      body(i, in_range<int64_t>(ids[i], absent) ? ids[i] : absent);
     }
   };
 

@@ -15,25 +15,11 @@ inline constexpr int kCacheLineBytes = 64;
 // A tile takes some tens of microseconds: enough to be worth handing to another thread.
 inline Partition partition_of(const ProductShape& shape) {
   const int64_t items = clamp<int64_t>((1 << 19) / shape.width(), 256, kMaxTileItems);
-  return {shape.segments, shape.entries, static_cast<int>(items)};
-}
-
-template <class Index>
-int64_t count_finished(const Partition& partition, const Index* offsets, int64_t tile) {
-  int64_t low = 0, high = partition.segments;
-  while (low < high) {
-    const int64_t middle = (low + high) / 2;
-    if (partition.finished_before(offsets, middle, tile)) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
+  return {shape.segments, shape.entries, round_up<int>(items, kMilestoneSpacing)};
 }
 
 struct StagedTile : Tile {
-  int32_t tiles_behind;
+  bool first_is_split;
   // Segment i has entries [bounds[i], bounds[i + 1]); number `segments` has the trailing ones.
   int32_t bounds[kMaxTileItems + 2];
   int32_t columns[kMaxTileItems + kPrefetchDistance];
@@ -41,11 +27,11 @@ struct StagedTile : Tile {
   template <class Index>
   SPARSERED_INLINE void stage(const Partition& partition, const Pattern<Index> pattern,
                               int64_t index) {
-    const Tile tile = partition.tile(index, count_finished(partition, pattern.offsets, index),
-                                     count_finished(partition, pattern.offsets, index + 1));
+    const Tile tile = partition.tile(pattern, index);
     static_cast<Tile&>(*this) = tile;
-    tiles_behind = partition.tiles_behind(pattern.offsets, tile);
-    for (int i = 0; i <= tile.segments; ++i) bounds[i] = tile.bound(pattern.offsets, i);
+    first_is_split = tile.behind(tile.slots(pattern, 0)) > 0;
+    const Index* offsets = pattern.offsets + tile.first_segment;
+    for (int i = 0; i <= tile.segments; ++i) bounds[i] = tile.clip(offsets[i]);
     bounds[segments + 1] = entries;
     for (int i = 0; i < tile.entries; ++i) columns[i] = pattern.column(tile.first_slot + i);
     std::fill_n(columns + entries, kPrefetchDistance, kAbsent);

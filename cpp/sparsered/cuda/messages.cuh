@@ -1,4 +1,4 @@
-// What an entry contributes to its segment. A fold takes a message through three steps:
+// What an entry contributes to its segment. A row of features goes through three steps:
 //   stage   once an entry, by one thread, into shared memory;
 //   fetch   by each lane of a group, for several entries at once, to keep loads in flight;
 //   merge   into the lane's states, if the entry is present.
@@ -7,13 +7,14 @@
 #include "sparsered/core/arguments.h"
 #include "sparsered/core/states.h"
 #include "sparsered/cuda/pack.cuh"
-#include "sparsered/cuda/tuning.h"
 
 namespace sparsered::cuda {
 
+// An entry's weight, which stays in its stored type until it is used.
 template <class T>
-__device__ __forceinline__ Accumulator<T> weight_at(const T* values, int64_t index) {
-  return values ? Pack<T, 1>::load(values + index)[0] : Accumulator<T>{1};
+__device__ __forceinline__ Pack<T, 1> read_weight(const T* values, int64_t position, bool exists) {
+  const auto* word = reinterpret_cast<const typename Pack<T, 1>::Word*>(values) + position;
+  return {load_once_if(exists & (values != nullptr), word, Pack<T, 1>::of([](int) { return 1; }).word)};
 }
 
 // A lane's pack of the row x[column], times a weight. With one head the weight is staged, and with
@@ -22,7 +23,6 @@ template <class T, int kPackWidth, bool kManyHeads>
 class ScaledRows {
  public:
   static constexpr int kWidth = kPackWidth;
-  static constexpr int kInFlight = kRowsInFlight;
 
   struct Staged {
     int32_t column;
@@ -36,17 +36,24 @@ class ScaledRows {
   __device__ ScaledRows(const FoldArgs& args, int64_t batch, uint32_t feature)
       : x_(args.x.of<T>(batch) + feature),
         values_(args.values.of<T>(batch)),
-        row_bytes_(args.row_bytes),
-        heads_(args.shape.heads) {
+        row_bytes_(args.row_bytes) {
     if constexpr (kManyHeads) values_ += feature / static_cast<uint32_t>(args.shape.features);
   }
 
-  __device__ __forceinline__ Staged stage(const Entry& entry) const {
+  static __device__ __forceinline__ auto read(const FoldArgs& args, int64_t batch, int64_t position, bool exists) {
     if constexpr (kManyHeads) {
-      return {entry.column, entry.position * heads_};
+      return exists ? position * args.shape.heads : 0;
     } else {
-      return {entry.column, weight_at(values_, entry.position)};
+      return read_weight(args.values.of<T>(batch), position, exists);
     }
+  }
+
+  static __device__ __forceinline__ Staged stage(int32_t column, int64_t position) {
+    return {column, position};
+  }
+
+  static __device__ __forceinline__ Staged stage(int32_t column, const Pack<T, 1>& weight) {
+    return {column, weight[0]};
   }
 
   __device__ __forceinline__ void fetch(const Staged& staged, Fetched& fetched) const {
@@ -72,34 +79,23 @@ class ScaledRows {
 
  private:
   const T *x_, *values_;
-  uint32_t row_bytes_, heads_;
+  uint32_t row_bytes_;
 };
 
-// With one feature the whole message is staged, so that neighbouring threads read neighbouring
-// columns and share cache lines.
+// x[column] times a weight, where x is a vector.
 template <class T, class State>
 class ScaledScalars {
  public:
-  static constexpr int kWidth = 1;
-  static constexpr int kInFlight = kScalarsInFlight;
-
-  using Staged = State;
-  struct Fetched {};
-
-  __device__ ScaledScalars(const FoldArgs& args, int64_t batch, uint32_t)
+  __device__ ScaledScalars(const FoldArgs& args, int64_t batch)
       : x_(args.x.of<T>(batch)), values_(args.values.of<T>(batch)) {}
 
-  __device__ __forceinline__ Staged stage(const Entry& entry) const {
-    const auto weight = weight_at(values_, entry.position);
-    const auto x = Pack<T, 1>::load(x_ + greater(entry.column, 0))[0];
-    return entry.column >= 0 ? State::lift(weight * x) : State::identity();
+  __device__ __forceinline__ Pack<T, 1> read(int64_t position, bool exists) const {
+    return read_weight(values_, position, exists);
   }
 
-  __device__ __forceinline__ void fetch(const Staged&, Fetched&) const {}
-
-  __device__ __forceinline__ void merge(const Staged& staged, const Fetched&,
-                                        Each<State, 1>& states) const {
-    states.at[0].merge(staged);
+  __device__ __forceinline__ State stage(int32_t column, const Pack<T, 1>& weight) const {
+    const auto x = Pack<T, 1>::load(row_at(x_, greater(column, 0), sizeof(T)));
+    return column >= 0 ? State::lift(weight[0] * x[0]) : State::identity();
   }
 
  private:

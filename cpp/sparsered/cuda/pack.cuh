@@ -44,6 +44,12 @@ __device__ __forceinline__ T* row_at(T* base, uint32_t row, uint32_t row_bytes) 
   return reinterpret_cast<T*>(reinterpret_cast<Byte*>(base) + uint64_t{row} * row_bytes);
 }
 
+// For data that is read once, and should leave the caches to the gathered rows.
+template <class Word>
+__device__ __forceinline__ Word load_once_if(bool wanted, const Word* from, Word otherwise) {
+  return wanted ? __ldcs(from) : otherwise;
+}
+
 // Holds raw words until a value is used, so that loads in flight take few registers.
 template <class T, int kWidth>
 struct Pack {
@@ -57,16 +63,18 @@ struct Pack {
     return {__ldg(reinterpret_cast<const Word*>(from))};
   }
 
-  // Results are not read again soon, so they should leave the caches to the gathered rows.
   template <class ValueAt>
-  static __device__ __forceinline__ void store(T* to, const ValueAt& value_at) {
+  static __device__ __forceinline__ Pack of(const ValueAt& value_at) {
     T values[kWidth];
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) values[i] = narrow<T>(value_at(i));
-    Word word;
-    memcpy(&word, values, kBytes);
-    __stcs(reinterpret_cast<Word*>(to), word);
+    Pack pack;
+    memcpy(&pack.word, values, kBytes);
+    return pack;
   }
+
+  // Results are not read again soon, so they too should leave the caches.
+  __device__ __forceinline__ void store(T* to) const { __stcs(reinterpret_cast<Word*>(to), word); }
 
   __device__ __forceinline__ Accumulator<T> operator[](int i) const {
     if constexpr (std::is_same_v<T, BFloat16> && kWidth > 1) {

@@ -2,8 +2,8 @@
 //
 // A block stages one tile of the partition. A group of lanes then takes a *run* of consecutive
 // entries for one head, and neighbouring groups take neighbouring runs, so they share left rows.
-// Wide rows are done in slices, one launch each, so that the slice being gathered stays in the L2
-// cache; partial sums wait in scratch between launches.
+// Wide rows are done a slice at a time. Blocks keep roughly in step, so the slice being gathered
+// tends to stay in the L2 cache.
 #include "sparsered/cuda/backend.h"
 #include "sparsered/cuda/launch.cuh"
 #include "sparsered/cuda/pack.cuh"
@@ -14,11 +14,8 @@ namespace {
 
 constexpr int kRun = kSamplesInFlight;
 
-template <class Acc>
-struct Slice {
+struct SampleGrid {
   uint32_t tiles, head_blocks;
-  int begin, end;  // features
-  Acc* partials;        // [batch, entries, heads], by slot
 };
 
 // Adds up each of `sums` across a group. Each exchange also halves the sums that a lane keeps, so
@@ -98,24 +95,24 @@ struct SampleTile {
 template <class T, int kWidth, int kLanes>
 __global__ void __launch_bounds__(kThreads, kSampleBlocksPerSm)
     sample_tiles(const SampleArgs args, const SampleSchedule schedule,
-                 const Slice<Accumulator<T>> slice) {
+                 const SampleGrid grid) {
   using Acc = Accumulator<T>;
   extern __shared__ uint4 shared[];
   const SampleTile<Acc> staged(shared, schedule);
-  const uint32_t index = blockIdx.x % slice.tiles, pass = blockIdx.x / slice.tiles;
-  const uint32_t batch = pass / slice.head_blocks;
-  const int first_head = pass % slice.head_blocks << schedule.log_heads;
+  const uint32_t index = blockIdx.x % grid.tiles, pass = blockIdx.x / grid.tiles;
+  const uint32_t batch = pass / grid.head_blocks;
+  const int first_head = pass % grid.head_blocks << schedule.log_heads;
   const int heads = args.shape.heads, head_mask = (1 << schedule.log_heads) - 1;
 
   Tile tile;
   args.visit_pattern(batch, [&](const auto& pattern) {
-    tile = locate_tile(schedule.partition, pattern.offsets, index);
-    stage_entries<kRun>(
-        pattern, tile, [](const Entry& entry) { return entry.column; },
+    tile = schedule.partition.tile(pattern, index);
+    stage_entries<kRun, kThreads>(
+        pattern.in_slot_order(), tile, [](int64_t, bool) { return 0; }, [](int32_t column, int) { return column; },
         [&](int i, int32_t column) { staged.columns[i] = column; });
 #pragma unroll 1
     for (int local = threadIdx.x; local <= tile.segments; local += kThreads) {
-      staged.bounds[local] = tile.bound(pattern.offsets, local);
+      staged.bounds[local] = tile.clip(pattern.offsets[tile.first_segment + local]);
     }
   });
   __syncthreads();
@@ -140,10 +137,11 @@ __global__ void __launch_bounds__(kThreads, kSampleBlocksPerSm)
   constexpr int kKept = kRun / lesser(kLanes, kRun);
   const int group = threadIdx.x / kLanes, lane = threadIdx.x % kLanes;
   const int64_t head_start = lesser(first_head + (group & head_mask), heads - 1) * args.shape.features;
+  const int features = args.shape.features;
   const int runs_per_turn = kThreads / kLanes >> schedule.log_heads;
 #pragma unroll 1
-  for (int step = slice.begin; step < slice.end; step += kLanes * kWidth) {
-    const int feature = step + lane * kWidth;
+  for (int slice = 0; slice < features; slice += kLanes * kWidth) {
+    const int feature = slice + lane * kWidth;
     const T* const left = args.left.of<T>(batch) + first_row * args.shape.width() + head_start + feature;
     const T* const right = args.right.of<T>(batch) + head_start + feature;
     // Every thread takes as many turns, for the shuffles; a group with no run repeats the last one.
@@ -154,9 +152,9 @@ __global__ void __launch_bounds__(kThreads, kSampleBlocksPerSm)
       const auto segments = Run<uint16_t, kRun>::load(staged.segments + first);
       const bool one_segment = __all_sync(kWholeWarp, segments.at[0] == segments.at[kRun - 1]);
       Acc sums[kRun] = {};
-      if (feature < slice.end && one_segment) {
+      if (feature < features && one_segment) {
         multiply_run<T, kWidth, true>(left, right, args.row_bytes, segments, columns, sums);
-      } else if (feature < slice.end) {
+      } else if (feature < features) {
         multiply_run<T, kWidth, false>(left, right, args.row_bytes, segments, columns, sums);
       }
       reduce_across_lanes<kLanes>(sums, lane);
@@ -164,7 +162,7 @@ __global__ void __launch_bounds__(kThreads, kSampleBlocksPerSm)
 #pragma unroll
       for (int k = 0; k < kKept; ++k) {
         Acc& dot = staged.dots[((first + lane * kKept + k) << schedule.log_heads) + (group & head_mask)];
-        dot = step == slice.begin ? sums[k] : dot + sums[k];
+        dot = slice == 0 ? sums[k] : dot + sums[k];
       }
     }
   }
@@ -172,19 +170,13 @@ __global__ void __launch_bounds__(kThreads, kSampleBlocksPerSm)
 
   const int head = first_head + (threadIdx.x & head_mask);
   if (head >= heads) return;
-  Acc* const partials = slice.partials + (batch * args.shape.entries + tile.first_slot) * heads + head;
   args.visit_pattern(batch, [&](const auto& pattern) {
+    const int stride = kThreads >> schedule.log_heads;
 #pragma unroll 2
-    for (int i = threadIdx.x >> schedule.log_heads; i < tile.entries; i += kThreads >> schedule.log_heads) {
-      Acc total = staged.dots[(i << schedule.log_heads) + (threadIdx.x & head_mask)];
-      Acc* const partial = row_at(partials, i, heads * sizeof(Acc));
-      if (slice.begin > 0) total += __ldcs(partial);
-      if (slice.end < args.shape.features) {
-        __stcs(partial, total);
-      } else {
-        T* const out = args.out_row<T>(batch, pattern.position(tile.first_slot + i));
-        out[head] = narrow<T>(staged.columns[i] >= 0 ? total : 0);
-      }
+    for (int i = threadIdx.x >> schedule.log_heads; i < tile.entries; i += stride) {
+      const Acc dot = staged.dots[(i << schedule.log_heads) + (threadIdx.x & head_mask)];
+      T* const out = args.out_row<T>(batch, pattern.position(tile.first_slot + i));
+      out[head] = narrow<T>(staged.columns[i] >= 0 ? dot : 0);
     }
   });
 }
@@ -201,28 +193,18 @@ void visit_lanes(int64_t lanes, Body body) {
 
 }  // namespace
 
-int64_t Backend::sample_scratch_bytes(const ProductShape& shape) {
-  if (sample_schedule(shape).slice_features >= shape.features) return 0;
-  return shape.batch * shape.entries * shape.heads * accumulator_bytes(shape.dtype);
-}
-
-void Backend::run(const SampleArgs& args, void* scratch) const {
+void Backend::run(const SampleArgs& args) const {
   const ProductShape& shape = args.shape;
   const SampleSchedule schedule = sample_schedule(shape);
-  const uint32_t tiles = schedule.partition.tiles();
-  const uint32_t head_blocks = ceil_div(shape.heads, 1 << schedule.log_heads);
+  const SampleGrid grid{static_cast<uint32_t>(schedule.partition.tiles()),
+                        static_cast<uint32_t>(ceil_div(shape.heads, 1 << schedule.log_heads))};
   visit_dtype(shape.dtype, [&]<class T>() {
-    using Acc = Accumulator<T>;
-    const Launch launch{stream, shape.batch * head_blocks * tiles, kThreads,
-                        SampleTile<Acc>::bytes(schedule)};
+    const Launch launch{stream, shape.batch * grid.head_blocks * grid.tiles, kThreads,
+                        SampleTile<Accumulator<T>>::bytes(schedule)};
     visit_pack_width<T>(shape.features, args.left.data, args.right.data, [&]<int kWidth>() {
       const int64_t most_lanes = kThreads >> schedule.log_heads;
-      visit_lanes(lesser(ceil_div(schedule.step_features, kWidth), most_lanes), [&]<int kLanes>() {
-        for (int begin = 0; begin < shape.features; begin += schedule.slice_features) {
-          const int end = lesser(begin + schedule.slice_features, shape.features);
-          launch(sample_tiles<T, kWidth, kLanes>, args, schedule,
-                 Slice<Acc>{tiles, head_blocks, begin, end, static_cast<Acc*>(scratch)});
-        }
+      visit_lanes(lesser(ceil_div(schedule.slice_features, kWidth), most_lanes), [&]<int kLanes>() {
+        launch(sample_tiles<T, kWidth, kLanes>, args, schedule, grid);
       });
     });
   });

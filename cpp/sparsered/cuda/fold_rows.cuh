@@ -1,0 +1,148 @@
+// Folds messages that are rows of features.
+//
+// A block stages one tile of the partition in shared memory and deals equal chunks of its entries to
+// groups of lanes. For each slice, a group walks its chunk and writes the segments that it passes.
+// Segments that cross groups are joined through shared memory, in a fixed order.
+#pragma once
+
+#include "sparsered/cuda/fold_grid.cuh"
+
+namespace sparsered::cuda {
+
+template <class Messages>
+struct RowTile {
+  typename Messages::Staged* entries;
+  uint16_t* closes;  // by entry: 1 + the segment that it is the last of, or 0
+
+  __device__ RowTile(void* shared, int items)
+      : entries(static_cast<typename Messages::Staged*>(shared)),
+        closes(reinterpret_cast<uint16_t*>(entries + items)) {}
+
+  static size_t bytes(int items) {
+    return items * (sizeof(typename Messages::Staged) + sizeof(uint16_t));
+  }
+};
+
+// Merges a chunk's messages into `states`, which `close(segment)` takes at each segment's end.
+template <class Messages, class States, class Close>
+__device__ __forceinline__ void walk_chunk(const Messages& messages, const RowTile<Messages>& staged,
+                                           Span<int> chunk, States& states, const Close& close) {
+  constexpr int kRun = kRowsInFlight;
+#pragma unroll 1
+  for (int first = chunk.begin; first < chunk.end; first += kRun) {
+    const auto entries = Run<typename Messages::Staged, kRun>::load(staged.entries + first);
+    typename Messages::Fetched fetched[kRun];
+#pragma unroll
+    for (int k = 0; k < kRun; ++k) messages.fetch(entries.at[k], fetched[k]);
+    const auto closes =
+        Run<uint32_t, kRun / 2>::load(reinterpret_cast<const uint32_t*>(staged.closes + first));
+    uint32_t closes_any = 0;
+#pragma unroll
+    for (int k = 0; k < kRun / 2; ++k) closes_any |= closes.at[k];
+    if (!closes_any) {
+#pragma unroll
+      for (int k = 0; k < kRun; ++k) messages.merge(entries.at[k], fetched[k], states);
+      continue;
+    }
+#pragma unroll
+    for (int k = 0; k < kRun; ++k) {
+      messages.merge(entries.at[k], fetched[k], states);
+      const uint32_t closed = k % 2 ? closes.at[k / 2] >> 16 : closes.at[k / 2] & 0xffff;
+      if (closed == 0) continue;
+      close(closed - 1);
+      states = States::identity();
+    }
+  }
+}
+
+template <class T, class State, class Messages>
+__global__ void __launch_bounds__(kThreads, kFoldBlocksPerSm)
+    fold_rows(const FoldArgs args, const FoldGrid grid, const Carries<State> carries) {
+  using States = Each<State, Messages::kWidth>;
+  extern __shared__ uint4 shared[];
+  // A group's entries up to its first close, and that segment. Without a close: all of them, and -1.
+  __shared__ States heads[kThreads];
+  __shared__ int16_t head_segments[kThreads];
+  // Held here and not in registers, which decide how many blocks share a multiprocessor.
+  __shared__ Tile tile;
+  __shared__ bool first_is_split;
+
+  allow_next_kernel();
+  const uint32_t index = blockIdx.x % grid.tiles, round = blockIdx.x / grid.tiles;
+  const uint32_t pass = round % grid.passes, batch = round / grid.passes;
+  const uint32_t carry = batch * grid.tiles + index;
+  const RowTile<Messages> staged(shared, grid.partition.items);
+
+  bool sees_empty = false;
+  args.visit_pattern(batch, [&](const auto& pattern) {
+    const Tile found = grid.partition.tile(pattern, index);
+    auto slots = found.slots(pattern, threadIdx.x);
+    stage_entries<kRowsInFlight, kThreads>(
+        pattern, found, [&](int64_t position, bool exists) { return Messages::read(args, batch, position, exists); },
+        [](int32_t column, const auto& value) { return Messages::stage(column, value); },
+        [&](int i, const auto& entry) { staged.entries[i] = entry, staged.closes[i] = 0; });
+    if (threadIdx.x == 0) tile = found, first_is_split = found.behind(slots) > 0;
+    __syncthreads();
+#pragma unroll 1
+    for (int local = threadIdx.x; local < found.segments; local += kThreads) {
+      const Span span = found.clip(slots);
+      slots = found.slots(pattern, local + kThreads);
+      if (span.begin < span.end) staged.closes[span.end - 1] = local + 1;
+      sees_empty |= span.begin >= span.end;
+    }
+  });
+  const bool has_empty = __syncthreads_or(sees_empty);
+
+  const uint32_t end_slice = lesser((pass + 1) * grid.slices_per_pass, grid.slices);
+#pragma unroll 1
+  for (uint32_t slice = pass * grid.slices_per_pass;;) {
+    const Seat seat(grid, slice, Messages::kWidth, args.shape.width());
+    T* const out = args.out_row<T>(batch, tile.first_segment) + seat.feature;
+    const auto emit = [&](int local, const States& states) {
+      if (local == 0 && first_is_split) {
+        *reinterpret_cast<States*>(carries.head(carry) + seat.feature) = states;
+      } else {
+        store_finished(row_at(out, local, args.row_bytes), states);
+      }
+    };
+    // Carries on through the heads from `group` onwards, to the segment's end or the tile's.
+    const auto continue_from = [&](int group, States states) {
+#pragma unroll 1
+      for (; group < grid.groups; ++group) {
+        states.merge(heads[seat.peer(grid, group)]);
+        if (const int local = head_segments[group]; local >= 0) return emit(local, states);
+      }
+      *reinterpret_cast<States*>(carries.tail(carry) + seat.feature) = states;
+    };
+
+    States states = States::identity();
+    int head_segment = -1;
+    if (seat.active) {
+      const int size = round_up<uint32_t>(ceil_div(tile.entries, grid.groups), kRowsInFlight);
+      const Span<int> chunk{seat.group * size, lesser((seat.group + 1) * size, tile.entries)};
+      walk_chunk(Messages(args, batch, seat.feature), staged, chunk, states, [&](int local) {
+        if (head_segment >= 0) return store_finished(row_at(out, local, args.row_bytes), states);
+        head_segment = local;
+        heads[threadIdx.x] = states;
+      });
+      if (head_segment < 0) heads[threadIdx.x] = states;
+      if (threadIdx.x == seat.group * grid.lanes) head_segments[seat.group] = head_segment;
+    }
+    __syncthreads();
+    if (seat.active && head_segment >= 0) continue_from(seat.group + 1, states);
+    if (seat.active && seat.group == grid.groups - 1) continue_from(0, States::identity());
+    if (seat.active && has_empty) {
+      args.visit_pattern(batch, [&](const auto& pattern) {
+#pragma unroll 1
+        for (int local = seat.group; local < tile.segments; local += grid.groups) {
+          const Span span = tile.clip(tile.slots(pattern, local));
+          if (span.begin >= span.end) emit(local, States::identity());
+        }
+      });
+    }
+    if (++slice == end_slice) return;
+    __syncthreads();
+  }
+}
+
+}  // namespace sparsered::cuda

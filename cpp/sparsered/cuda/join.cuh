@@ -1,0 +1,69 @@
+// A fold's second kernel, which finishes the segments that tiles split.
+//
+// Each group joins one tile's segment for one slice. The whole block shares a very long one.
+#pragma once
+
+#include "sparsered/cuda/fold_grid.cuh"
+
+namespace sparsered::cuda {
+
+template <class T, class State, int kWidth>
+__global__ void __launch_bounds__(kThreads)
+    join_tiles(const FoldArgs args, const FoldGrid grid, const Carries<State> carries) {
+  using States = Each<State, kWidth>;
+  __shared__ States shares[kThreads];
+  __shared__ struct {
+    uint32_t tile;
+    Split split;
+  } long_splits[kThreads];
+  __shared__ int num_long;
+
+  const Seat seat(grid, blockIdx.x % grid.slices, kWidth, args.shape.width());
+  const uint32_t own_tile = blockIdx.x / grid.slices * grid.groups + seat.group;
+  Split own{};
+  if (seat.active && own_tile < carries.count()) {
+    own = find_split(args, grid.partition, own_tile / grid.tiles, own_tile % grid.tiles);
+  }
+  const bool is_long = own.tiles_behind > kMaxTilesJoinedAlone;
+  if (threadIdx.x == 0) num_long = 0;
+  __syncthreads();
+  if (is_long && threadIdx.x == seat.group * grid.lanes) {
+    long_splits[atomicAdd(&num_long, 1)] = {own_tile, own};
+  }
+  __syncthreads();
+
+  const auto read = [&](const State* states) {
+    return *reinterpret_cast<const States*>(states + seat.feature);
+  };
+  const auto tail_of = [&](int64_t tile) { return read(carries.tail(tile)); };
+  const auto finish = [&](uint32_t tile, const Split& split, States states, const States& head) {
+    states.merge(head);
+    store_finished(args.out_row<T>(tile / grid.tiles, split.segment) + seat.feature, states);
+  };
+  await_previous_kernel();
+
+  if (own.tiles_behind > 0 && !is_long) {
+    const States head = read(carries.head(own_tile));
+    finish(own_tile, own, merge_range<0>(own_tile - own.tiles_behind, own_tile, tail_of), head);
+  }
+  for (int i = 0; i < num_long; ++i) {
+    const auto [tile, split] = long_splits[i];
+    const int64_t share = ceil_div(split.tiles_behind, grid.groups);
+    const int64_t begin = tile - split.tiles_behind + seat.group * share;
+    States states = States::identity(), head = states;
+    if (seat.active) {
+      head = read(carries.head(tile));
+      states = merge_range(begin, lesser<int64_t>(begin + share, tile), tail_of);
+    }
+    for (int distance = 1; distance < grid.groups; distance *= 2) {
+      shares[threadIdx.x] = states;
+      __syncthreads();
+      const int later = seat.group + distance;
+      if (later < grid.groups) states.merge(shares[seat.peer(grid, later)]);
+      __syncthreads();
+    }
+    if (seat.active && seat.group == 0) finish(tile, split, states, head);
+  }
+}
+
+}  // namespace sparsered::cuda
