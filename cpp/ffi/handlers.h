@@ -1,7 +1,7 @@
 // XLA FFI handlers, each written once over a back end.
 //
 // Every array has one leading batch axis, of the result's length or of 1. An optional operand that
-// is left out arrives empty. Scratch is a last result, of the size that the back end asks for.
+// is left out arrives empty. The last result is scratch, of the size that the back end asks for.
 #pragma once
 
 #include <initializer_list>
@@ -109,14 +109,14 @@ void fold(const Backend& backend, Buffer offsets, Buffer milestones, Buffer colu
 
 template <class Backend>
 void sample(const Backend& backend, Buffer offsets, Buffer milestones, Buffer columns, Buffer order, Buffer right,
-            Buffer left, Result out) {
+            Buffer left, Result out, Result scratch) {
   const ProductArgs product = product_args(offsets, milestones, columns, order, right, *out);
   const ProductShape& s = product.shape;
   const DataType type = out->element_type();
   const SampleArgs args{product, operand(left, type, s.batch, {s.segments, s.heads, s.features}),
                         operand(right, type, s.batch, {s.columns, s.heads, s.features}),
                         result(*out, type, s.batch, {s.entries, s.heads})};
-  backend.run(args);
+  backend.run(args, scratch_of(*scratch, Backend::sample_scratch_bytes(s)));
 }
 
 template <class Backend>

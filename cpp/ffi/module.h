@@ -45,14 +45,15 @@ XLA_FFI_Error* call(XLA_FFI_CallFrame* frame) {
   return handler->Call(frame);
 }
 
-template <class Backend>
-int64_t fold_scratch_bytes(int64_t batch, int64_t segments, int64_t entries, int64_t columns,
+// Lets Python call a function of a ProductShape by the shape's fields.
+template <int64_t (*kBytes)(const ProductShape&)>
+int64_t product_scratch_bytes(int64_t batch, int64_t segments, int64_t entries, int64_t columns,
                               int64_t heads, int64_t features, const std::string& dtype) {
   static const std::map<std::string, DType> dtypes{{"float16", DType::kFloat16},
                                                    {"bfloat16", DType::kBFloat16},
                                                    {"float32", DType::kFloat32},
                                                    {"float64", DType::kFloat64}};
-  return Backend::fold_scratch_bytes({batch, segments, entries, columns, heads, features, dtypes.at(dtype)});
+  return kBytes({batch, segments, entries, columns, heads, features, dtypes.at(dtype)});
 }
 
 template <class Platform>
@@ -63,14 +64,15 @@ void define_module(nanobind::module_& module) {
   };
   nanobind::dict targets;
   targets["fold"] = capsule(call<Platform, fold<Backend>, 6, 2>);
-  targets["sample"] = capsule(call<Platform, sample<Backend>, 6, 1>);
+  targets["sample"] = capsule(call<Platform, sample<Backend>, 6, 2>);
   targets["group"] = capsule(call<Platform, group<Backend>, 1, 3>);
   module.attr("targets") = targets;
   module.attr("max_segments") = kMaxSegments;
   module.attr("max_width") = kMaxWidth;
   module.attr("milestone_spacing") = kMilestoneSpacing;
 
-  module.def("fold_scratch_bytes", fold_scratch_bytes<Backend>);
+  module.def("fold_scratch_bytes", product_scratch_bytes<Backend::fold_scratch_bytes>);
+  module.def("sample_scratch_bytes", product_scratch_bytes<Backend::sample_scratch_bytes>);
   module.def("group_scratch_bytes", [](int64_t batch, int64_t segments, int64_t entries, bool wide) {
     return Backend::group_scratch_bytes({batch, segments, entries, wide});
   });

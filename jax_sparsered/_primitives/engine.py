@@ -42,12 +42,12 @@ def call_kernel(
     engine: str,
     operands: Sequence[jax.Array | None],
     results: Sequence[jax.ShapeDtypeStruct],
-    scratch_bytes: int | None = None,
+    scratch_bytes: int,
 ) -> Sequence[jax.Array]:
     """One FFI call. An operand that is None reaches the kernel as an empty array."""
-    scratch = [] if scratch_bytes is None else [jax.ShapeDtypeStruct((scratch_bytes,), jnp.uint8)]
-    call = jax.ffi.ffi_call(_native.target_name(engine), [*results, *scratch])
-    return call(*(jnp.zeros(0, jnp.uint8) if x is None else x for x in operands))[: len(results)]
+    scratch = jax.ShapeDtypeStruct((scratch_bytes,), jnp.uint8)
+    call = jax.ffi.ffi_call(_native.target_name(engine), [*results, scratch])
+    return call(*(jnp.zeros(0, jnp.uint8) if x is None else x for x in operands))[:-1]
 
 
 def define_primitive(

@@ -44,23 +44,24 @@ def _sample_shapes(*shapes: Shape, tree: PyTreeDef) -> list[Shape]:
     return [(pattern.rows.columns[0], right[1])]
 
 
-def _launch_fold(
-    module: ModuleType, results: Sequence[jax.ShapeDtypeStruct], *leaves: jax.Array, tree: PyTreeDef
+def _launch(
+    engine: str,
+    module: ModuleType,
+    results: Sequence[jax.ShapeDtypeStruct],
+    *leaves: jax.Array,
+    tree: PyTreeDef,
 ) -> Sequence[jax.Array]:
-    (rows, _), x, values = tree.unflatten(leaves)
-    batch, segments = results[0].shape[:2]
-    entries = rows.columns.shape[1]
-    scratch_bytes = module.fold_scratch_bytes(batch, segments, entries, *x.shape[1:], x.dtype.name)
-    if values is None:
+    (rows, _), gathered, other = tree.unflatten(leaves)
+    scratch_bytes = getattr(module, f"{engine}_scratch_bytes")(
+        results[0].shape[0],
+        rows.offsets.shape[1] - 1,
+        rows.columns.shape[1],
+        *gathered.shape[1:],
+        gathered.dtype.name,
+    )
+    if other is None:  # with no values, their order is of no interest
         rows = rows._replace(order=None)
-    return call_kernel("fold", [*rows, x, values], results, scratch_bytes)
-
-
-def _launch_sample(
-    _: ModuleType, results: Sequence[jax.ShapeDtypeStruct], *leaves: jax.Array, tree: PyTreeDef
-) -> Sequence[jax.Array]:
-    pattern, right, left = tree.unflatten(leaves)
-    return call_kernel("sample", [*pattern.rows, right, left], results)
+    return call_kernel(engine, [*rows, gathered, other], results, scratch_bytes)
 
 
 def _jvp(
@@ -99,20 +100,22 @@ def _transpose(
     return [result if ad.is_undefined_primal(leaf) else None for leaf in leaves]
 
 
-def _define_derivatives(primitive: Primitive, *rules: Callable[..., jax.Array]) -> None:
+def _define(engine: str, shapes: Callable[..., Any], *rules: Callable[..., jax.Array]) -> Primitive:
+    primitive = define_primitive(engine, shapes, functools.partial(_launch, engine))
     ad.primitive_jvps[primitive] = functools.partial(_jvp, primitive)
     ad.primitive_transposes[primitive] = functools.partial(_transpose, rules)
+    return primitive
 
 
-_fold_p = define_primitive("fold", _fold_shapes, _launch_fold)
-_sample_p = define_primitive("sample", _sample_shapes, _launch_sample)
-_define_derivatives(
-    _fold_p,
+_fold_p = _define(
+    "fold",
+    _fold_shapes,
     lambda pattern, cotangent, values: fold(pattern.T, cotangent, values),
     lambda pattern, cotangent, x: sample(pattern, x, cotangent),
 )
-_define_derivatives(
-    _sample_p,
+_sample_p = _define(
+    "sample",
+    _sample_shapes,
     lambda pattern, cotangent, left: fold(pattern.T, left, cotangent),
     lambda pattern, cotangent, right: fold(pattern, right, cotangent),
 )

@@ -1,7 +1,8 @@
 // The scratch through which a fold joins the segments that its partition splits.
 //
-// Every tile leaves the state of its trailing entries in its *tail*. A tile that finishes a segment
-// begun earlier leaves its own part in its *head*. A second pass merges the tails and the head.
+// A tile writes out all the segments that it finishes but the first, which may have begun earlier.
+// That one's state goes to the tile's *head*, and the state of its trailing entries to its *tail*.
+// A second pass merges each head with the tails before it.
 #pragma once
 
 #include "sparsered/core/arguments.h"
@@ -9,22 +10,21 @@
 
 namespace sparsered {
 
-struct Split {
-  int32_t segment;
-  int32_t tiles_behind;  // 0 where the tile finishes no split segment
-};
+struct alignas(8) Split {
+  int32_t segment;       // the first that the tile finishes, or kAbsent
+  int32_t tiles_behind;  // whose tails belong to it
 
-SPARSERED_INLINE Split find_split(const ProductArgs& args, const Partition& partition,
-                                  int64_t batch, int64_t index) {
-  Split split;
-  args.visit_pattern(batch, [&](const auto& pattern) {
-    const Tile tile = partition.tile(pattern, index);
-    split.segment = static_cast<int32_t>(tile.first_segment);
-    const int64_t entries = tile.segments > 0 ? tile.behind(tile.slots(pattern, 0)) : 0;
-    split.tiles_behind = static_cast<int32_t>(ceil_div(entries, partition.items));
-  });
-  return split;
-}
+  // `slots` are those of the tile's first segment.
+  template <class Index>
+  static SPARSERED_INLINE Split of(const Partition& partition, const Tile& tile,
+                                   const Span<Index>& slots) {
+    if (tile.segments == 0) return {kAbsent, 0};
+    const Index first = tile.first_slot;
+    const std::make_unsigned_t<Index> behind = first - clamp<Index>(slots.begin, 0, first);
+    return {static_cast<int32_t>(tile.first_segment),
+            static_cast<int32_t>(ceil_div(behind, partition.items))};
+  }
+};
 
 // Tiles are numbered through the whole batch. Heads and tails hold one state a feature.
 template <class State>
@@ -33,17 +33,22 @@ class Carries {
   Carries(void* scratch, const ProductShape& shape, const Partition& partition)
       : count_(shape.batch * partition.tiles()),
         width_(shape.width()),
-        states_(static_cast<State*>(scratch)) {}
+        states_(static_cast<State*>(scratch)),
+        splits_(reinterpret_cast<Split*>(states_ + 2 * count_ * width_)) {}
+
+  static int64_t bytes(const ProductShape& shape, const Partition& partition) {
+    return shape.batch * partition.tiles() * (2 * shape.width() * sizeof(State) + sizeof(Split));
+  }
 
   SPARSERED_INLINE int64_t count() const { return count_; }
-  int64_t bytes() const { return 2 * count_ * width_ * sizeof(State); }
-
+  SPARSERED_INLINE Split& split(int64_t tile) const { return splits_[tile]; }
   SPARSERED_INLINE State* head(int64_t tile) const { return states_ + 2 * tile * width_; }
   SPARSERED_INLINE State* tail(int64_t tile) const { return head(tile) + width_; }
 
  private:
   int64_t count_, width_;
   State* states_;
+  Split* splits_;
 };
 
 }  // namespace sparsered

@@ -40,12 +40,6 @@ struct Tile {
   SPARSERED_INLINE Span<int> clip(const Span<Index>& slots) const {
     return {clip(slots.begin), clip(slots.end)};
   }
-
-  // How many of a segment's entries lie in earlier tiles.
-  template <class Index>
-  SPARSERED_INLINE Index behind(const Span<Index>& slots) const {
-    return static_cast<Index>(first_slot) - clamp<Index>(slots.begin, 0, first_slot);
-  }
 };
 
 struct Partition {

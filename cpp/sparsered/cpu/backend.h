@@ -10,10 +10,11 @@ struct Backend {
   Workers workers;
 
   void run(const FoldArgs& args, void* scratch) const;
-  void run(const SampleArgs& args) const;
+  void run(const SampleArgs& args, void* scratch) const;
   void run(const GroupArgs& args, void* scratch) const;
 
   static int64_t fold_scratch_bytes(const ProductShape& shape);
+  static int64_t sample_scratch_bytes(const ProductShape&) { return 0; }
   static int64_t group_scratch_bytes(const GroupShape& shape);
 };
 

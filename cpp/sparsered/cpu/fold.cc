@@ -35,6 +35,7 @@ struct FoldTask {
     args.visit_pattern(batch(), [&](const auto& pattern) {
       tile.stage(partition, pattern, task % partition.tiles());
     });
+    carries.split(task) = tile.split;
     for (int64_t head = 0; head < args.shape.heads; ++head) {
       stage_weights(tile, head, weights);
       fold_head<kRegisterBytes / sizeof(Acc)>(tile, weights, head * args.shape.features);
@@ -109,7 +110,7 @@ struct FoldTask {
         states.merge(fold_run(i, lesser(i + kMaxRun, stop)));
       }
       const bool is_tail = local == tile.segments;
-      if (is_tail || (local == 0 && tile.first_is_split)) [[unlikely]] {
+      if (is_tail || local == 0) [[unlikely]] {
         State<Acc>* carry = (is_tail ? carries.tail(task) : carries.head(task)) + begin;
         SPARSERED_UNROLL
         for (int v = 0; v < kVectors; ++v) {
@@ -124,8 +125,8 @@ struct FoldTask {
   }
 
   void join() const {
-    const Split split = find_split(args, partition, batch(), task % partition.tiles());
-    if (split.tiles_behind == 0) return;
+    const Split split = carries.split(task);
+    if (split.segment == kAbsent) return;
     T* out = args.out_row<T>(batch(), split.segment);
     for (int64_t feature = 0; feature < args.shape.width(); ++feature) {
       State<Acc> state = merge_range(task - split.tiles_behind, task,
@@ -140,7 +141,7 @@ struct FoldTask {
 
 int64_t Backend::fold_scratch_bytes(const ProductShape& shape) {
   return visit_dtype(shape.dtype, [&]<class T>() {
-    return Carries<Sum<Accumulator<T>>>(nullptr, shape, partition_of(shape)).bytes();
+    return Carries<Sum<Accumulator<T>>>::bytes(shape, partition_of(shape));
   });
 }
 

@@ -78,7 +78,7 @@ struct SampleTask {
 
 }  // namespace
 
-void Backend::run(const SampleArgs& args) const {
+void Backend::run(const SampleArgs& args, void*) const {
   const Partition partition = partition_of(args.shape);
   visit_dtype(args.shape.dtype, [&]<class T>() {
     workers.for_each(args.shape.batch * partition.tiles(),

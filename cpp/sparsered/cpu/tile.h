@@ -3,8 +3,7 @@
 
 #include <algorithm>
 
-#include "sparsered/core/arguments.h"
-#include "sparsered/core/partition.h"
+#include "sparsered/core/carries.h"
 
 namespace sparsered::cpu {
 
@@ -19,7 +18,7 @@ inline Partition partition_of(const ProductShape& shape) {
 }
 
 struct StagedTile : Tile {
-  bool first_is_split;
+  Split split;
   // Segment i has entries [bounds[i], bounds[i + 1]); number `segments` has the trailing ones.
   int32_t bounds[kMaxTileItems + 2];
   int32_t columns[kMaxTileItems + kPrefetchDistance];
@@ -29,7 +28,7 @@ struct StagedTile : Tile {
                               int64_t index) {
     const Tile tile = partition.tile(pattern, index);
     static_cast<Tile&>(*this) = tile;
-    first_is_split = tile.behind(tile.slots(pattern, 0)) > 0;
+    split = Split::of(partition, tile, tile.slots(pattern, 0));
     const Index* offsets = pattern.offsets + tile.first_segment;
     for (int i = 0; i <= tile.segments; ++i) bounds[i] = tile.clip(offsets[i]);
     bounds[segments + 1] = entries;

@@ -23,11 +23,9 @@ FoldGrid grid_of(const FoldSchedule& schedule, int64_t width, int pack_width) {
 
 template <class T, class State, int kWidth, class Kernel>
 void fold_and_join(cudaStream_t stream, Kernel kernel, int threads, size_t shared_bytes,
-                   const FoldArgs& args, const FoldSchedule& schedule, void* scratch) {
-  const FoldGrid grid = grid_of(schedule, args.shape.width(), kWidth);
+                   const FoldArgs& args, const FoldGrid& grid, void* scratch) {
   const Carries<State> carries(scratch, args.shape, grid.partition);
   Launch{stream, carries.count() * grid.passes, threads, shared_bytes}(kernel, args, grid, carries);
-  if (grid.tiles == 1) return;
   Launch{stream, ceil_div(carries.count(), grid.groups) * grid.slices, kThreads, 0, /*early=*/true}(
       join_tiles<T, State, kWidth>, args, grid, carries);
 }
@@ -36,23 +34,23 @@ void fold_and_join(cudaStream_t stream, Kernel kernel, int threads, size_t share
 
 int64_t Backend::fold_scratch_bytes(const ProductShape& shape) {
   return visit_dtype(shape.dtype, [&]<class T>() {
-    return Carries<Sum<Accumulator<T>>>(nullptr, shape, fold_schedule(shape).partition).bytes();
+    return Carries<Sum<Accumulator<T>>>::bytes(shape, fold_schedule(shape, false).partition);
   });
 }
 
 void Backend::run(const FoldArgs& args, void* scratch) const {
   const ProductShape& shape = args.shape;
-  const FoldSchedule schedule = fold_schedule(shape);
-  const int items = schedule.partition.items;
+  const FoldSchedule schedule = fold_schedule(shape, args.order.data != nullptr);
   visit_dtype(shape.dtype, [&]<class T>() {
     using State = Sum<Accumulator<T>>;
     if (shape.width() == 1) {
       return fold_and_join<T, State, 1>(stream, fold_scalars<T, State, ScaledScalars<T, State>>,
-                                        kScalarThreads, items * sizeof(State), args, schedule, scratch);
+                                        kScalarThreads, schedule.partition.items * sizeof(State), args, grid_of(schedule, 1, 1), scratch);
     }
     const auto run_rows = [&]<class Messages>() {
+      const FoldGrid grid = grid_of(schedule, shape.width(), Messages::kWidth);
       fold_and_join<T, State, Messages::kWidth>(stream, fold_rows<T, State, Messages>, kThreads,
-                                                RowTile<Messages>::bytes(items), args, schedule, scratch);
+                                                RowTile<Messages>::bytes(grid), args, grid, scratch);
     };
     visit_pack_width<T>(shape.features, args.x.data, args.out, [&]<int kWidth>() {
       if (shape.heads > 1) return run_rows.template operator()<ScaledRows<T, kWidth, true>>();

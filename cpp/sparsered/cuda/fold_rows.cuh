@@ -9,17 +9,34 @@
 
 namespace sparsered::cuda {
 
+// A tile's entries in shared memory, as one chunk for each group. Chunks lie an odd number of runs
+// apart, so that a warp's groups read different banks.
 template <class Messages>
 struct RowTile {
   typename Messages::Staged* entries;
-  uint16_t* closes;  // by entry: 1 + the segment that it is the last of, or 0
+  uint16_t* closes;  // 1 + the segment that an entry is the last of, or 0
+  uint32_t size, chunk_size, chunk_stride;
 
-  __device__ RowTile(void* shared, int items)
+  __device__ RowTile(void* shared, const FoldGrid& grid, uint32_t size)
       : entries(static_cast<typename Messages::Staged*>(shared)),
-        closes(reinterpret_cast<uint16_t*>(entries + items)) {}
+        closes(reinterpret_cast<uint16_t*>(entries + capacity(grid))),
+        size(size),
+        chunk_size(round_up(ceil_div(size, grid.groups), kRowsInFlight)),
+        chunk_stride(chunk_size | kRowsInFlight) {}
 
-  static size_t bytes(int items) {
-    return items * (sizeof(typename Messages::Staged) + sizeof(uint16_t));
+  static SPARSERED_INLINE uint32_t capacity(const FoldGrid& grid) {
+    return grid.partition.items + grid.groups * kRowsInFlight;
+  }
+  static size_t bytes(const FoldGrid& grid) {
+    return capacity(grid) * (sizeof(typename Messages::Staged) + sizeof(uint16_t));
+  }
+
+  __device__ uint32_t place(uint32_t entry) const {
+    return entry + entry / chunk_size * (chunk_stride - chunk_size);
+  }
+  __device__ Span<int> chunk(int group) const {
+    const int begin = group * chunk_stride;
+    return {begin, begin + lesser<int>(chunk_size, size - group * chunk_size)};
   }
 };
 
@@ -64,30 +81,35 @@ __global__ void __launch_bounds__(kThreads, kFoldBlocksPerSm)
   __shared__ States heads[kThreads];
   __shared__ int16_t head_segments[kThreads];
   // Held here and not in registers, which decide how many blocks share a multiprocessor.
+  __shared__ Messages shared_messages;
   __shared__ Tile tile;
-  __shared__ bool first_is_split;
 
   allow_next_kernel();
   const uint32_t index = blockIdx.x % grid.tiles, round = blockIdx.x / grid.tiles;
   const uint32_t pass = round % grid.passes, batch = round / grid.passes;
   const uint32_t carry = batch * grid.tiles + index;
-  const RowTile<Messages> staged(shared, grid.partition.items);
 
   bool sees_empty = false;
   args.visit_pattern(batch, [&](const auto& pattern) {
     const Tile found = grid.partition.tile(pattern, index);
+    const RowTile<Messages> laid(shared, grid, found.entries);
+    const Messages messages(args, batch);
     auto slots = found.slots(pattern, threadIdx.x);
     stage_entries<kRowsInFlight, kThreads>(
-        pattern, found, [&](int64_t position, bool exists) { return Messages::read(args, batch, position, exists); },
+        pattern, found, [&](int64_t position, bool exists) { return messages.read(position, exists); },
         [](int32_t column, const auto& value) { return Messages::stage(column, value); },
-        [&](int i, const auto& entry) { staged.entries[i] = entry, staged.closes[i] = 0; });
-    if (threadIdx.x == 0) tile = found, first_is_split = found.behind(slots) > 0;
+        [&](int i, const auto& entry) { laid.entries[laid.place(i)] = entry; laid.closes[laid.place(i)] = 0; });
+    if (threadIdx.x == 0) {
+ shared_messages = messages;
+ tile = found;
+ if (pass == 0) carries.split(carry) = Split::of(grid.partition, found, slots);
+}
     __syncthreads();
 #pragma unroll 1
     for (int local = threadIdx.x; local < found.segments; local += kThreads) {
       const Span span = found.clip(slots);
       slots = found.slots(pattern, local + kThreads);
-      if (span.begin < span.end) staged.closes[span.end - 1] = local + 1;
+      if (span.begin < span.end) laid.closes[laid.place(span.end - 1)] = local + 1;
       sees_empty |= span.begin >= span.end;
     }
   });
@@ -99,7 +121,7 @@ __global__ void __launch_bounds__(kThreads, kFoldBlocksPerSm)
     const Seat seat(grid, slice, Messages::kWidth, args.shape.width());
     T* const out = args.out_row<T>(batch, tile.first_segment) + seat.feature;
     const auto emit = [&](int local, const States& states) {
-      if (local == 0 && first_is_split) {
+      if (local == 0) {
         *reinterpret_cast<States*>(carries.head(carry) + seat.feature) = states;
       } else {
         store_finished(row_at(out, local, args.row_bytes), states);
@@ -113,14 +135,14 @@ __global__ void __launch_bounds__(kThreads, kFoldBlocksPerSm)
         if (const int local = head_segments[group]; local >= 0) return emit(local, states);
       }
       *reinterpret_cast<States*>(carries.tail(carry) + seat.feature) = states;
+      if (tile.segments == 0) emit(0, states);  // the join reads every head
     };
 
     States states = States::identity();
     int head_segment = -1;
     if (seat.active) {
-      const int size = round_up<uint32_t>(ceil_div(tile.entries, grid.groups), kRowsInFlight);
-      const Span<int> chunk{seat.group * size, lesser((seat.group + 1) * size, tile.entries)};
-      walk_chunk(Messages(args, batch, seat.feature), staged, chunk, states, [&](int local) {
+      const RowTile<Messages> staged(shared, grid, tile.entries);
+      walk_chunk(shared_messages.from(seat.feature), staged, staged.chunk(seat.group), states, [&](int local) {
         if (head_segment >= 0) return store_finished(row_at(out, local, args.row_bytes), states);
         head_segment = local;
         heads[threadIdx.x] = states;

@@ -1,41 +1,40 @@
 // Folds messages that are single numbers.
 //
 // A block stages one tile's whole messages in shared memory, with neighbouring threads on
-// neighbouring entries. A thread then folds each short segment, and a warp each long one.
+// neighbouring entries. A group of lanes then folds each segment: the fewer the segments, the wider
+// the groups. A whole warp takes over any segment that would hold its group up.
 #pragma once
 
 #include "sparsered/cuda/fold_grid.cuh"
 
 namespace sparsered::cuda {
 
-// Every lane gets the merge of the whole warp's states.
+// Each group of `lanes` in a whole warp gives a span of `staged`, and gets the merge of its states.
 template <class State>
-__device__ __forceinline__ State merge_across_warp(State state) {
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+__device__ __forceinline__ State fold_in_groups(const State* staged, Span<int> span, int lanes) {
+  State state = State::identity();
+#pragma unroll 4
+  for (int i = span.begin + (threadIdx.x & (lanes - 1)); i < span.end; i += lanes) {
+    state.merge(staged[i]);
+  }
+  for (int distance = 1; distance < lanes; distance *= 2) {
     state.merge({__shfl_xor_sync(kWholeWarp, state.total, distance)});
   }
   return state;
 }
 
-// Each lane of a whole warp gives a span of `staged`, and gets the merge of its states.
+// The same, but only each group's first lane is sure to get the result.
 template <class State>
-__device__ __forceinline__ State fold_spans(const State* staged, Span<int> span) {
-  const int lane = threadIdx.x % kWarpSize;
-  const auto fold = [&](int begin, int end, int stride) {
-    State state = State::identity();
-#pragma unroll 4
-    for (int i = begin; i < end; i += stride) state.merge(staged[i]);
-    return state;
-  };
-  const bool is_long = span.end - span.begin > kMaxScalarsFoldedAlone;
-  State state = fold(span.begin, is_long ? 0 : span.end, 1);
-  for (uint32_t owners = __ballot_sync(kWholeWarp, is_long); owners; owners &= owners - 1) {
-    const int owner = __ffs(owners) - 1;
-    const int begin = __shfl_sync(kWholeWarp, span.begin, owner);
-    const int end = __shfl_sync(kWholeWarp, span.end, owner);
-    const State whole = merge_across_warp(fold(begin + lane, end, kWarpSize));
-    if (lane == owner) state = whole;
+__device__ __forceinline__ State fold_spans(const State* staged, Span<int> span, int lanes) {
+  const bool is_long = span.end - span.begin > kMaxScalarsPerLane * lanes;
+  State state = fold_in_groups(staged, is_long ? Span<int>{} : span, lanes);
+  const bool leads = (threadIdx.x & (lanes - 1)) == 0;
+  for (uint32_t rest = __ballot_sync(kWholeWarp, is_long && leads); rest; rest &= rest - 1) {
+    const int owner = __ffs(rest) - 1;
+    const Span<int> shared{__shfl_sync(kWholeWarp, span.begin, owner),
+                           __shfl_sync(kWholeWarp, span.end, owner)};
+    const State whole = fold_in_groups(staged, shared, kWarpSize);
+    if (threadIdx.x % kWarpSize == owner) state = whole;
   }
   return state;
 }
@@ -51,31 +50,28 @@ __global__ void __launch_bounds__(kScalarThreads, kScalarBlocksPerSm)
   const Messages messages(args, batch);
   args.visit_pattern(batch, [&](const auto& pattern) {
     const Tile tile = grid.partition.tile(pattern, index);
-    // Few segments are long ones, which should go to different warps.
-    constexpr int kWarps = kScalarThreads / kWarpSize;
-    const int own = tile.segments < kSpreadBelow
-                        ? threadIdx.x % kWarpSize * kWarps + threadIdx.x / kWarpSize
-                        : threadIdx.x;
+    const int log_lanes = clamp(__clz(tile.segments) - __clz(kScalarThreads - 1), 0, 5);
+    const int groups = kScalarThreads >> log_lanes, own = threadIdx.x >> log_lanes;
     auto slots = tile.slots(pattern, own);
     stage_entries<kScalarsInFlight, kScalarThreads>(
         pattern, tile, [&](int64_t position, bool exists) { return messages.read(position, exists); },
         [&](int32_t column, const auto& value) { return messages.stage(column, value); },
         [&](int i, const State& state) { staged[i] = state; });
     __syncthreads();
+    if (threadIdx.x == kScalarThreads - 1) {  // whose warp has the least to do
+      carries.split(blockIdx.x) = Split::of(grid.partition, tile, tile.slots(pattern, 0));
+    }
 
     T* const out = static_cast<T*>(args.out) + batch * args.shape.segments + tile.first_segment;
 #pragma unroll 1
-    for (int local = own; __any_sync(kWholeWarp, local <= tile.segments); local += kScalarThreads) {
-      const auto next = tile.slots(pattern, local + kScalarThreads);
-      const State state = fold_spans(staged, local <= tile.segments ? tile.clip(slots) : Span<int>{});
-      if (local == tile.segments) {
-        *carries.tail(blockIdx.x) = state;
-      } else if (local == 0 && tile.behind(slots) > 0) {
-        *carries.head(blockIdx.x) = state;
-      } else if (local < tile.segments) {
-        store_finished(out + local, Each<State, 1>{state});
-      }
-      slots = next;
+    for (int local = own; __any_sync(kWholeWarp, local <= tile.segments); local += groups) {
+      const Span span = local <= tile.segments ? tile.clip(slots) : Span<int>{};
+      if (local + groups <= tile.segments) slots = tile.slots(pattern, local + groups);
+      const State state = fold_spans(staged, span, 1 << log_lanes);
+      if (threadIdx.x != own << log_lanes) continue;
+      if (local == 0) *carries.head(blockIdx.x) = state;
+      if (local == tile.segments) *carries.tail(blockIdx.x) = state;
+      if (local > 0 && local < tile.segments) store_finished(out + local, Each<State, 1>{state});
     }
   });
 }

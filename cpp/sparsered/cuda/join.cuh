@@ -1,4 +1,4 @@
-// A fold's second kernel, which finishes the segments that tiles split.
+// A fold's second kernel, which finishes each tile's first segment.
 //
 // Each group joins one tile's segment for one slice. The whole block shares a very long one.
 #pragma once
@@ -20,18 +20,6 @@ __global__ void __launch_bounds__(kThreads)
 
   const Seat seat(grid, blockIdx.x % grid.slices, kWidth, args.shape.width());
   const uint32_t own_tile = blockIdx.x / grid.slices * grid.groups + seat.group;
-  Split own{};
-  if (seat.active && own_tile < carries.count()) {
-    own = find_split(args, grid.partition, own_tile / grid.tiles, own_tile % grid.tiles);
-  }
-  const bool is_long = own.tiles_behind > kMaxTilesJoinedAlone;
-  if (threadIdx.x == 0) num_long = 0;
-  __syncthreads();
-  if (is_long && threadIdx.x == seat.group * grid.lanes) {
-    long_splits[atomicAdd(&num_long, 1)] = {own_tile, own};
-  }
-  __syncthreads();
-
   const auto read = [&](const State* states) {
     return *reinterpret_cast<const States*>(states + seat.feature);
   };
@@ -40,15 +28,27 @@ __global__ void __launch_bounds__(kThreads)
     states.merge(head);
     store_finished(args.out_row<T>(tile / grid.tiles, split.segment) + seat.feature, states);
   };
+  if (threadIdx.x == 0) num_long = 0;
+  __syncthreads();
   await_previous_kernel();
 
-  if (own.tiles_behind > 0 && !is_long) {
-    const States head = read(carries.head(own_tile));
-    finish(own_tile, own, merge_range<0>(own_tile - own.tiles_behind, own_tile, tail_of), head);
+  if (seat.active && own_tile < carries.count()) {
+    // Most segments reach one tile back, and asking for it at once saves a trip to memory.
+    const Split split = carries.split(own_tile);
+    const States head = read(carries.head(own_tile)), nearest = tail_of(greater(own_tile, 1u) - 1);
+    if (split.tiles_behind > kMaxTilesJoinedAlone) {
+      if (threadIdx.x == seat.group * grid.lanes) long_splits[atomicAdd(&num_long, 1)] = {own_tile, split};
+    } else if (split.segment != kAbsent) {
+      States states = merge_range<0>(own_tile - split.tiles_behind, int64_t{own_tile} - 1, tail_of);
+      if (split.tiles_behind > 0) states.merge(nearest);
+      finish(own_tile, split, states, head);
+    }
   }
+  __syncthreads();
+
   for (int i = 0; i < num_long; ++i) {
     const auto [tile, split] = long_splits[i];
-    const int64_t share = ceil_div(split.tiles_behind, grid.groups);
+    const int64_t share = ceil_div<uint32_t>(split.tiles_behind, grid.groups);
     const int64_t begin = tile - split.tiles_behind + seat.group * share;
     States states = States::identity(), head = states;
     if (seat.active) {

@@ -33,18 +33,27 @@ class ScaledRows {
     Accumulator<T> weight;
   };
 
-  __device__ ScaledRows(const FoldArgs& args, int64_t batch, uint32_t feature)
-      : x_(args.x.of<T>(batch) + feature),
+  ScaledRows() = default;
+  __device__ ScaledRows(const FoldArgs& args, int64_t batch)
+      : x_(args.x.of<T>(batch)),
         values_(args.values.of<T>(batch)),
-        row_bytes_(args.row_bytes) {
-    if constexpr (kManyHeads) values_ += feature / static_cast<uint32_t>(args.shape.features);
+        row_bytes_(args.row_bytes),
+        heads_(args.shape.heads),
+        features_(args.shape.features) {}
+
+  // The messages as the lane that starts at `feature` fetches them.
+  __device__ __forceinline__ ScaledRows from(uint32_t feature) const {
+    ScaledRows moved = *this;
+    moved.x_ += feature;
+    if constexpr (kManyHeads) moved.values_ += feature / features_;
+    return moved;
   }
 
-  static __device__ __forceinline__ auto read(const FoldArgs& args, int64_t batch, int64_t position, bool exists) {
+  __device__ __forceinline__ auto read(int64_t position, bool exists) const {
     if constexpr (kManyHeads) {
-      return exists ? position * args.shape.heads : 0;
+      return exists ? position * heads_ : 0;
     } else {
-      return read_weight(args.values.of<T>(batch), position, exists);
+      return read_weight(values_, position, exists);
     }
   }
 
@@ -79,7 +88,7 @@ class ScaledRows {
 
  private:
   const T *x_, *values_;
-  uint32_t row_bytes_;
+  uint32_t row_bytes_, heads_, features_;
 };
 
 // x[column] times a weight, where x is a vector.

@@ -40,7 +40,8 @@ __device__ __forceinline__ T narrow(Accumulator<T> value) {
 template <class T>
 __device__ __forceinline__ T* row_at(T* base, uint32_t row, uint32_t row_bytes) {
   using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
-  asm("" : "+l"(base));  // or the compiler takes `base` apart and adds its terms for every row
+  // Or the compiler takes `base` apart and widens `row_bytes`, and both cost work for every row.
+  asm volatile("" : "+l"(base), "+r"(row_bytes));
   return reinterpret_cast<T*>(reinterpret_cast<Byte*>(base) + uint64_t{row} * row_bytes);
 }
 

@@ -17,13 +17,21 @@ __device__ __forceinline__ void stage_entries(const Pattern<Index>& pattern, con
                                               const Read& read, const Stage& stage,
                                               const Store& store) {
   const int padded = round_up<uint32_t>(tile.entries, kBatch);
+  // Threads are rotated within each window of entries, so that a warp's load takes one cache line.
+  constexpr int kWindow = kBatch * kBlockThreads, kLast = kWindow - kBlockThreads;
+  const int turned = threadIdx.x + (-tile.first_slot & (kWarpSize - 1));
+  const int last_ahead = turned < kBlockThreads ? kLast : kLast - kWindow;
 #pragma unroll 1
-  for (int first = threadIdx.x; first < padded; first += kBatch * kBlockThreads) {
+  for (int window = 0; window < padded; window += kWindow) {
+    const int first = window + turned;
     int64_t slot = tile.first_slot + first;
     asm volatile("" : "+l"(slot));  // or every address gets registers of its own for the whole loop
     const auto each = [&](int end, const auto& step) {
 #pragma unroll
-      for (int k = 0; k < kBatch; ++k) step(k, k * kBlockThreads, k * kBlockThreads < end - first);
+      for (int k = 0; k < kBatch; ++k) {
+        const int ahead = k < kBatch - 1 ? k * kBlockThreads : last_ahead;
+        step(k, ahead, ahead < end - first);
+      }
     };
     Index columns[kBatch];
     decltype(read(0, false)) values[kBatch];

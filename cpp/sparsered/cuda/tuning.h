@@ -1,13 +1,97 @@
+// Every choice that was made by measuring, on an H100. Schedules depend on shapes alone, so scratch
+// can be sized without a GPU and a program gives the same bits on every run.
 #pragma once
+
+#include <bit>
+
 #include "sparsered/core/arguments.h"
 #include "sparsered/core/partition.h"
+
 namespace sparsered::cuda {
-inline constexpr int kWarpSize = 32, kThreads = 128, kScalarThreads = 128, kScalarBlocksPerSm = 10;
-inline constexpr int kRowsInFlight = 4, kScalarsInFlight = 8, kSamplesInFlight = 4;
-inline constexpr int kFoldBlocksPerSm = 9, kSampleBlocksPerSm = 8;
-inline constexpr int kMaxTilesJoinedAlone = 16, kMaxScalarsFoldedAlone = 48, kSpreadBelow = 16;
-struct FoldSchedule { Partition partition; int64_t slice_features, passes; };
-struct SampleSchedule { Partition partition; int64_t slice_features; int log_heads; };
-inline FoldSchedule fold_schedule(const ProductShape& s) { return {{s.segments, s.entries, 384}, 256 / storage_bytes(s.dtype), 2}; }
-inline SampleSchedule sample_schedule(const ProductShape& s) { return {{s.segments, s.entries, 256}, lesser(128 / storage_bytes(s.dtype), s.features), s.heads > 1 ? 2 : 0}; }
+
+inline constexpr int kWarpSize = 32;
+inline constexpr int kMultiprocessors = 132;
+// How much of each cache random reads can count on.
+inline constexpr int64_t kL1Bytes = 128 << 10, kL2Bytes = 48 << 20;
+
+// Rows of features take small blocks, and single numbers larger ones.
+inline constexpr int kThreads = 128, kScalarThreads = 256;
+// More blocks would spill registers, and more loads in flight would cost blocks.
+inline constexpr int kFoldBlocksPerSm = 9, kScalarBlocksPerSm = 8, kSampleBlocksPerSm = 8;
+inline constexpr int kRowsInFlight = 4, kScalarsInFlight = 4, kSamplesInFlight = 4;
+
+// Past these lengths, a segment is shared among more threads.
+inline constexpr int kMaxTilesJoinedAlone = 16, kMaxScalarsPerLane = 24;
+
+// Larger tiles take shared memory from the L1 cache.
+inline constexpr int kMaxTileItems = 1024;
+
+struct FoldSchedule {
+  Partition partition;
+  int64_t slice_features;
+  int64_t passes;  // over the tiles, each for a share of the slices
+};
+
+struct SampleSchedule {
+  Partition partition;
+  int load_features, slice_features, pass_features;  // a group loads the first with one instruction
+  int log_heads;  // of those that share a block
+};
+
+// The largest tiles whose blocks fill a whole number of waves, when each tile has `copies` blocks.
+inline Partition partition_of(const ProductShape& shape, int64_t copies, int blocks_per_sm,
+                              int max_items = kMaxTileItems) {
+  const int64_t work = (shape.segments + shape.entries) * shape.batch * copies;
+  const int64_t wave = kMultiprocessors * blocks_per_sm, waves = ceil_div(work, wave * max_items);
+  const int items = ceil_div(work, waves * wave);
+  return {shape.segments, shape.entries, round_up(items, kMilestoneSpacing)};
 }
+
+inline int64_t gathered_bytes(const ProductShape& shape) {
+  return shape.columns * shape.width() * storage_bytes(shape.dtype);
+}
+
+// A tile's loads go out in whole windows, so a part-filled one costs as much as a full one.
+inline Partition scalar_partition(const ProductShape& shape) {
+  constexpr int kWindow = kScalarThreads * kScalarsInFlight;
+  const int64_t work = (shape.segments + shape.entries) * shape.batch;
+  const int64_t per_sm = work / (kMultiprocessors * kWindow);
+  const bool can_grow = per_sm >= kScalarBlocksPerSm - 1 && gathered_bytes(shape) < kL1Bytes;
+  return {shape.segments, shape.entries, per_sm < 2 ? kWindow / 2 : can_grow ? 2 * kWindow : kWindow};
+}
+
+// `permuted` never changes the partition, which sizes the scratch.
+inline FoldSchedule fold_schedule(const ProductShape& shape, bool permuted) {
+  if (shape.width() == 1) return {scalar_partition(shape), 1, 1};
+
+  // Narrow slices stay in the caches longer, and wide ones cost fewer steps for each segment.
+  const int64_t bytes = storage_bytes(shape.dtype), degree = shape.entries / shape.segments;
+  const bool narrow = shape.columns * 256 > kL2Bytes || (degree >= 64 && bytes > 2);
+  const int64_t slice = (narrow ? 128 : 256) / bytes, slices = ceil_div(shape.width(), slice);
+
+  // A small product needs passes to fill the GPU, and a large one to keep its slice in the L2 cache.
+  // Each reads the values again, which is slow if they are permuted.
+  const int64_t work = (shape.segments + shape.entries) * shape.batch;
+  const int64_t to_fill = lesser(ceil_div<int64_t>(kMultiprocessors * kFoldBlocksPerSm * 384, work), slices);
+  const int64_t to_cache = gathered_bytes(shape) > kL2Bytes ? ceil_div(slices, permuted ? 4 : 1) : 1;
+  const int max_items = degree < 4 ? 256 : degree < 32 ? 640 : kMaxTileItems;
+  return {partition_of(shape, to_fill, kFoldBlocksPerSm, max_items), slice, greater(to_fill, to_cache)};
+}
+
+inline SampleSchedule sample_schedule(const ProductShape& shape) {
+  // Rows that come from memory are best read in long pieces. Otherwise a second load for each lane
+  // pays where arithmetic is the limit: in half precision, and where most loads hit the L1 cache.
+  const int bytes = storage_bytes(shape.dtype), features = shape.features;
+  const bool from_memory = shape.columns * 128 > kL2Bytes;
+  const bool loads_twice = from_memory || bytes == 2 || shape.columns * 128 < 5 * kL1Bytes;
+  const int load = (from_memory ? 256 : 128) / bytes;
+  const int pass = gathered_bytes(shape) > kL2Bytes ? 512 / bytes : features;
+
+  const int log_heads = lesser<int>(std::bit_width<uint64_t>(shape.heads - 1), 3);
+  const int64_t head_blocks = ceil_div(shape.heads, 1 << log_heads);
+  const int max_items = lesser(from_memory && features > load ? 512 : kMaxTileItems, 2 * kMaxTileItems >> log_heads);
+  return {partition_of(shape, head_blocks, kSampleBlocksPerSm, max_items), lesser(load, features),
+          loads_twice ? 2 * load : load, pass, log_heads};
+}
+
+}  // namespace sparsered::cuda
