@@ -15,6 +15,13 @@ namespace {
 constexpr int kMaxStripVectors = 8;
 constexpr int kMaxRun = 256;  // entries merged in a row, which bounds rounding error
 
+template <int kRun, class FoldRun>
+SPARSERED_INLINE auto fold_in_runs(int first, int stop, const FoldRun& fold_run) {
+  auto state = fold_run(first, lesser(first + kRun, stop));
+  for (int i = first + kRun; i < stop; i += kRun) state.merge(fold_run(i, lesser(i + kRun, stop)));
+  return state;
+}
+
 template <class T, template <class> class State>
 struct FoldTask {
   using Acc = Accumulator<T>;
@@ -30,15 +37,20 @@ struct FoldTask {
 
   template <int kRegisterBytes>
   SPARSERED_INLINE void run() const {
+    constexpr int kLanes = kRegisterBytes / sizeof(Acc);
     StagedTile tile;
-    Acc weights[kMaxTileItems];
+    Acc weights[kMaxTileItems + kTilePadding];
     args.visit_pattern(batch(), [&](const auto& pattern) {
       tile.stage(partition, pattern, task % partition.tiles());
     });
     carries.split(task) = tile.split;
     for (int64_t head = 0; head < args.shape.heads; ++head) {
       stage_weights(tile, head, weights);
-      fold_head<kRegisterBytes / sizeof(Acc)>(tile, weights, head * args.shape.features);
+      if (args.shape.features == 1) {
+        fold_scalars<kLanes>(tile, weights, head);
+      } else {
+        fold_head<kLanes>(tile, weights, head * args.shape.features);
+      }
     }
   }
 
@@ -58,13 +70,44 @@ struct FoldTask {
     }
   }
 
+  // With one feature, vectors run along the entries. A short segment is one masked vector, and so
+  // has no branch to mispredict.
+  template <int kLanes>
+  SPARSERED_INLINE void fold_scalars(const StagedTile& tile, Acc* messages, int64_t head) const {
+    using Values = Vector<Acc, kLanes>;
+    const int64_t heads = args.shape.heads;
+    const T* const x = args.x.of<T>(batch()) + head;
+    for (int i = 0, entries = tile.entries; i < entries; ++i) {
+      const int32_t column = tile.columns[i];
+      messages[i] = __builtin_expect(column < 0, 0) ? 0 : messages[i] * Simd<T, 1>::load(x + column * heads);
+    }
+    std::fill_n(messages + tile.entries, kTilePadding, 0);
+
+    const auto fold_run = [&](int first, int stop) __attribute__((always_inline)) {
+      Values sums{};
+      for (; stop - first > kLanes; first += kLanes) sums += Simd<Acc, kLanes>::load(messages + first);
+      const Values rest = Simd<Acc, kLanes>::load(messages + first);
+      sums += lane_numbers<Acc, kLanes>() < static_cast<Acc>(stop - first) ? rest : Values{};
+      return State<Acc>::lift(sum_lanes<Acc, kLanes>(sums));
+    };
+    const auto fold_segment = [&](int local) __attribute__((always_inline)) {
+      return fold_in_runs<kMaxRun * kLanes>(tile.bounds[local], tile.bounds[local + 1], fold_run);
+    };
+    T* const out = args.out_row<T>(batch(), tile.first_segment) + head;
+    carries.head(task)[head] = fold_segment(0);
+    for (int local = 1, segments = tile.segments; local < segments; ++local) {
+      Simd<T, 1>::store(out + local * heads, fold_segment(local).finish());
+    }
+    carries.tail(task)[head] = fold_segment(tile.segments);
+  }
+
   // A head narrower than a register uses narrower vectors. Otherwise the last vector overlaps the
   // one before it, and rewrites the same results.
   template <int kLanes, int kMaxVectors = kMaxStripVectors>
   SPARSERED_INLINE void fold_head(const StagedTile& tile, const Acc* weights, int64_t begin) const {
     const int64_t features = args.shape.features, end = begin + features;
-    if constexpr (kLanes > 1) {
-      if (features < kLanes) return fold_head<kLanes / 2, kLanes == 2 ? 1 : 2>(tile, weights, begin);
+    if constexpr (kLanes > 2) {
+      if (features < kLanes) return fold_head<kLanes / 2, 2>(tile, weights, begin);
     }
     for (int64_t first = begin; first < end; first += kMaxVectors * kLanes) {
       const int64_t stop = lesser(first + kMaxVectors * kLanes, end);
@@ -90,9 +133,7 @@ struct FoldTask {
     const auto fold_run = [&](int first, int stop) __attribute__((always_inline)) {
       States states = States::identity();
       for (int i = first; i < stop; ++i) {
-        if constexpr (kLanes > 1) {
-          prefetch_row<kVectors * kLanes * sizeof(T)>(x, tile.columns[i + kPrefetchDistance], width * sizeof(T));
-        }
+        prefetch_row<kVectors * kLanes * sizeof(T)>(x, tile.columns[i + kPrefetchDistance], width * sizeof(T));
         if (tile.columns[i] < 0) [[unlikely]] continue;
         const T* row = x + tile.columns[i] * width;
         SPARSERED_UNROLL
@@ -104,11 +145,7 @@ struct FoldTask {
     };
 
     for (int local = 0; local <= tile.segments; ++local, out += width) {
-      const int first = tile.bounds[local], stop = tile.bounds[local + 1];
-      States states = fold_run(first, lesser(first + kMaxRun, stop));
-      for (int i = first + kMaxRun; i < stop; i += kMaxRun) {
-        states.merge(fold_run(i, lesser(i + kMaxRun, stop)));
-      }
+      const States states = fold_in_runs<kMaxRun>(tile.bounds[local], tile.bounds[local + 1], fold_run);
       const bool is_tail = local == tile.segments;
       if (is_tail || local == 0) [[unlikely]] {
         State<Acc>* carry = (is_tail ? carries.tail(task) : carries.head(task)) + begin;

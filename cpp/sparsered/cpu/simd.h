@@ -103,14 +103,28 @@ struct Simd {
 };
 
 template <class Acc, int kLanes>
+SPARSERED_INLINE Vector<Acc, kLanes / 2> add_halves(const Vector<Acc, kLanes>& values) {
+  Vector<Acc, kLanes / 2> halves[2];
+  std::memcpy(halves, &values, sizeof values);
+  return halves[0] + halves[1];
+}
+
+template <class Acc, int kLanes>
 SPARSERED_INLINE Acc sum_lanes(const Vector<Acc, kLanes>& values) {
   if constexpr (kLanes == 1) {
     return values;
   } else {
-    Vector<Acc, kLanes / 2> halves[2];
-    std::memcpy(halves, &values, sizeof values);
-    return sum_lanes<Acc, kLanes / 2>(halves[0] + halves[1]);
+    return sum_lanes<Acc, kLanes / 2>(add_halves<Acc, kLanes>(values));
   }
+}
+
+// 0, 1, 2 and so on.
+template <class Acc, int kLanes>
+SPARSERED_INLINE Vector<Acc, kLanes> lane_numbers() {
+  Vector<Acc, kLanes> numbers{};
+  SPARSERED_UNROLL
+  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
 }
 
 }  // namespace sparsered::cpu

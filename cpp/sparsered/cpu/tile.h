@@ -9,6 +9,7 @@ namespace sparsered::cpu {
 
 inline constexpr int kMaxTileItems = 4096;
 inline constexpr int kPrefetchDistance = 8;  // entries
+inline constexpr int kTilePadding = 16;  // entries that loops may read past the last
 inline constexpr int kCacheLineBytes = 64;
 
 // A tile takes some tens of microseconds: enough to be worth handing to another thread.
@@ -21,7 +22,7 @@ struct StagedTile : Tile {
   Split split;
   // Segment i has entries [bounds[i], bounds[i + 1]); number `segments` has the trailing ones.
   int32_t bounds[kMaxTileItems + 2];
-  int32_t columns[kMaxTileItems + kPrefetchDistance];
+  int32_t columns[kMaxTileItems + kTilePadding];
 
   template <class Index>
   SPARSERED_INLINE void stage(const Partition& partition, const Pattern<Index> pattern,
@@ -33,7 +34,7 @@ struct StagedTile : Tile {
     for (int i = 0; i <= tile.segments; ++i) bounds[i] = tile.clip(offsets[i]);
     bounds[segments + 1] = entries;
     for (int i = 0; i < tile.entries; ++i) columns[i] = pattern.column(tile.first_slot + i);
-    std::fill_n(columns + entries, kPrefetchDistance, kAbsent);
+    std::fill_n(columns + entries, kTilePadding, kAbsent);
   }
 };
 
