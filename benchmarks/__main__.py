@@ -58,14 +58,18 @@ def plan_for(matrix: matrices.Matrix, options: argparse.Namespace) -> list[tuple
         names = [name for name in options.workloads if name in ("csrmm", "sddmm")]
         return [(name, width, "float32") for name in names for width in widths]
     special = {"spmv": [(1, "float32")], "spmm-shuffled": [(128, "float32")]}
-    return [(name, *form) for name in options.workloads for form in special.get(name, STANDARD_WIDTHS)]
+    return [
+        (name, *form) for name in options.workloads for form in special.get(name, STANDARD_WIDTHS)
+    ]
 
 
 def main() -> None:
     options = parse_options()
     # Files are read first, so that a bad one stops the run before it starts.
     sources = [functools.partial(lambda x: x, matrices.read(path)) for path in options.files]
-    sources += [functools.partial(matrices.generate, name, options.scale) for name in options.generated]
+    sources += [
+        functools.partial(matrices.generate, name, options.scale) for name in options.generated
+    ]
     options.output.mkdir(parents=True, exist_ok=True)
     platform, device = jax.default_backend(), jax.devices()[0].device_kind
     clock = KernelClock() if platform == "gpu" else WallClock()
@@ -79,13 +83,17 @@ def main() -> None:
     setting |= {"scale": options.scale, "dispatch_ms": dispatch, "build_ms": build_ms}
     for source in sources:
         matrix = source()
-        measured, build_ms[matrix.name] = measure(matrix, plan_for(matrix, options), clock, bytes_per_ms)
+        measured, build_ms[matrix.name] = measure(
+            matrix, plan_for(matrix, options), clock, bytes_per_ms
+        )
         size = f"{matrix.shape[0]} x {matrix.shape[1]}, {len(matrix.indices)} entries"
         print(f"\n{matrix.name}: {size}, built in {build_ms[matrix.name]:.3f} ms")
         print(report.HEADER, *map(report.table_line, measured), sep="\n", flush=True)
         rows += measured
         cases = [dataclasses.asdict(row) | {"ratio": row.ratio} for row in rows]
-        (options.output / "results.json").write_text(json.dumps(setting | {"cases": cases}, indent=1))
+        (options.output / "results.json").write_text(
+            json.dumps(setting | {"cases": cases}, indent=1)
+        )
 
     targets = [target for target in TARGETS if target.platform == platform and not options.sweep]
     print("", *report.summary(rows, targets), sep="\n")

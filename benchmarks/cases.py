@@ -87,6 +87,10 @@ class NotInstalled(Exception):
     """A peer's library is missing, so targets that name it do not count."""
 
 
+class Redundant(Exception):
+    """A peer's variant would only repeat another on this case."""
+
+
 class CannotRun(Exception):
     """A peer does not support this case, or lacks the memory for it."""
 

@@ -54,7 +54,8 @@ def _social(spec: Social, shuffle: bool, scale: float) -> Coordinates:
     weights[nodes // 3] = spec.max_degree
     cumulative = np.concatenate([[0], weights.cumsum()]) / weights.sum()
     labels = rng.permutation(nodes) if shuffle else np.arange(nodes)
-    return *_draw_edges(cumulative, labels, spec, entries // 2), nodes
+    rows, columns = _draw_edges(cumulative, labels, spec, entries // 2)
+    return rows, columns, nodes
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -124,7 +125,9 @@ def read(path: pathlib.Path) -> Matrix:
     try:
         a = scipy.sparse.csr_array(load(path))
     except (OSError, EOFError, KeyError, OverflowError, ValueError, zipfile.BadZipFile) as error:
-        raise SystemExit(f"Cannot read {path} as a SciPy .npz or Matrix Market file: {error}") from None
+        raise SystemExit(
+            f"Cannot read {path} as a SciPy .npz or Matrix Market file: {error}"
+        ) from None
     a.sum_duplicates()
     if not 0 < a.nnz < 2**31:
         raise SystemExit(f"{path} has {a.nnz} entries, and the peers take from 1 to 2**31 - 1.")

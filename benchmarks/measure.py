@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_sparsered as sparsered
-from benchmarks.cases import CannotRun, Case, NotInstalled, Run, jitted, structure_of
+from benchmarks.cases import CannotRun, Case, NotInstalled, Redundant, Run, jitted, structure_of
 from benchmarks.matrices import Matrix
 from benchmarks.timing import KernelClock, WallClock, wall_ms
 from benchmarks.workloads import WORKLOADS, Contender
@@ -61,7 +61,9 @@ class Row:
     @property
     def disagrees(self) -> bool:
         """Peers may round badly, so one that confirms our result is enough."""
-        differences = [peer.difference for peer in self.peers.values() if peer.difference is not None]
+        differences = [
+            peer.difference for peer in self.peers.values() if peer.difference is not None
+        ]
         tolerance = 1e-4 if self.dtype == "float32" else 2e-2
         return bool(differences) and not any(each < tolerance for each in differences)
 
@@ -89,7 +91,9 @@ def dispatch_ms() -> dict[str, float]:
     under_jit = jax.jit(sparsered.csrmm)
     calls = {"a @ x": lambda: a @ x, "under jit": lambda: under_jit(a, x), "x + x": lambda: x + x}
     runs = {name: Run(call, jax.block_until_ready, list) for name, call in calls.items()}
-    return {name: statistics.median(wall_ms(run, 200) for _ in range(5)) for name, run in runs.items()}
+    return {
+        name: statistics.median(wall_ms(run, 200) for _ in range(5)) for name, run in runs.items()
+    }
 
 
 def measure(
@@ -110,7 +114,7 @@ def measure(
             for array in (case.values, case.x, case.y):
                 pool.submit(lambda array: _difference(array, array).block_until_ready(), array)
 
-    rows, timed = [], []
+    rows, timed = [], list[Outcome]()
     with clock.session() as times:
         for (name, width, dtype), lineup in zip(plan, lineups, strict=True):
             case, outcomes = cases[width, dtype], _compete(lineup, clock, timed)
@@ -157,6 +161,9 @@ def _compete(
             start = time.perf_counter()
             run.wait(out := run.call())
             first_ms = (time.perf_counter() - start) * 1e3
+        except Redundant:
+            del outcomes[label]
+            continue
         except NotInstalled as error:
             outcome.not_installed = str(error)
             continue

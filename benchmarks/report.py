@@ -39,8 +39,8 @@ def summary(rows: Sequence[Row], targets: Sequence[Target]) -> Iterator[str]:
             verdict = f"not counted, without {' or '.join(sorted(absent))} matrices"
         if any(peer.not_installed for row in chosen for peer in row.peers.values()):
             verdict = "not counted, since a peer was skipped"
-        groups = " + ".join(target.groups)
-        yield f"target {target.ratio}x for {target.workload} on {groups}: {_mean(chosen):.2f}x, {verdict}"
+        goal = f"target {target.ratio}x for {target.workload} on {' + '.join(target.groups)}"
+        yield f"{goal}: {_mean(chosen):.2f}x, {verdict}"
     yield from _width_cliffs(rows)
     yield from _temporary_memory(rows)
     yield from _absent_peers(rows)
@@ -71,7 +71,9 @@ def _width_cliffs(rows: Sequence[Row]) -> Iterator[str]:
         if row.width % 32 and rounded and row.ours.ms:
             cliffs.append((row.ours.ms / rounded, f"{row.workload} on {_label(row)}"))
     if cliffs:
-        yield "worst width: {:.2f} times the time of the next multiple of 32 ({})".format(*max(cliffs))
+        yield "worst width: {:.2f} times the time of the next multiple of 32 ({})".format(
+            *max(cliffs)
+        )
 
 
 def _temporary_memory(rows: Sequence[Row]) -> Iterator[str]:
@@ -81,14 +83,16 @@ def _temporary_memory(rows: Sequence[Row]) -> Iterator[str]:
         if row.workload == "csrmm+gradients"
     ]
     if per_entry:
-        yield "most temporary memory with gradients: {:.1f} bytes an entry ({})".format(*max(per_entry))
+        yield "most temporary memory with gradients: {:.1f} bytes an entry ({})".format(
+            *max(per_entry)
+        )
 
 
 def _absent_peers(rows: Sequence[Row]) -> Iterator[str]:
     notes = [
         f"{name} skipped: {peer.not_installed}"
         if peer.not_installed
-        else f"{name} did not run {row.workload} in {row.dtype}: {peer.cannot_run[:90]}"
+        else f"{name} did not run {row.workload} in {row.dtype}: {peer.cannot_run:.90}"
         for row in rows
         for name, peer in row.peers.items()
         if peer.not_installed or peer.cannot_run
@@ -98,7 +102,7 @@ def _absent_peers(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def draw_chart(rows: Sequence[Row], title: str, path: pathlib.Path) -> bool:
-    """A panel for each workload: a bar for each matrix's geometric mean, and a dot for each case."""
+    """A panel for each workload: a bar for each matrix's geometric mean, a dot for each case."""
     rows = [row for row in rows if row.ratio]
     if not rows or importlib.util.find_spec("matplotlib") is None:
         return False

@@ -49,8 +49,8 @@ def _benchmark_marker(x: jax.Array) -> jax.Array:
 class KernelClock:
     """Times how long the GPU is busy, whichever library launched the work.
 
-    Many cases take less than one Python dispatch, which no wall clock could resolve. A marker kernel
-    separates the batches of calls on the device's timeline.
+    Many cases take less than one Python dispatch, which no wall clock could resolve. A marker
+    kernel separates the batches of calls on the device's timeline.
     """
 
     def __init__(self) -> None:

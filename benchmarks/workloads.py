@@ -36,7 +36,9 @@ def _jax_forms(gradients: int) -> dict[str, Contender]:
         "segment_sum in float32": partial(plain_jax.segment_sum, widen=True),
         "BCSR": plain_jax.bcsr,
     }
-    return {name: partial(plain_jax.differentiated, form, gradients) for name, form in forms.items()}
+    return {
+        name: partial(plain_jax.differentiated, form, gradients) for name, form in forms.items()
+    }
 
 
 _PRODUCT_PEERS: dict[str, dict[str, Contender]] = {

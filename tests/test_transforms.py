@@ -41,7 +41,10 @@ def test_vmap_over_any_arguments_is_one_call(rng, operation, axes, width):
     rows, columns = ((3, size, width) for size in base.shape)
     shapes = (columns, (3, len(base))) if operation == "spmm" else (rows, columns)
     batches = (edges, *(normal(rng, shape) for shape in shapes))
-    picks = [[batch[i * (axis == 0)] for i in range(3)] for batch, axis in zip(batches, axes, strict=True)]
+    picks = [
+        [batch[i * (axis == 0)] for i in range(3)]
+        for batch, axis in zip(batches, axes, strict=True)
+    ]
     arguments = [[each.graph() for each in picks[0]], *picks[1:]]
     arguments = [stack(x) if axis == 0 else x[0] for x, axis in zip(arguments, axes, strict=True)]
 

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.cases import CannotRun, Case, NotInstalled, Run
+from benchmarks.cases import CannotRun, Case, NotInstalled, Redundant, Run
 
 # Values of the enumerations in cusparse.h and library_types.h.
 SPMM_ALGORITHMS = {"ALG1": 4, "ALG2": 6, "ALG3": 12}
@@ -91,7 +91,7 @@ def _prepared(operation: str, out: jax.Array, *arguments: Any) -> Run:
 def csrmm(algorithm: str, case: Case) -> Run:
     is_vector = case.x.ndim == 1
     if is_vector and algorithm not in SPMV_ALGORITHMS:
-        raise CannotRun("applies to matrices only")
+        raise Redundant
     out = _buffer_like(case.y)
     operands = (_ONE, _sparse(case, case.values), _dense(case.x, is_vector))
     operands += (_ZERO, _dense(out, is_vector), _TYPES["float32"])  # type: ignore[assignment]

@@ -1,17 +1,19 @@
 """Gathers with ``segment_sum``, and ``jax.experimental.sparse``."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.sparse import BCSR
+from jax.experimental.sparse import BCSR, SparseEfficiencyWarning
 
-from benchmarks.cases import CannotRun, Case, Run, jitted, with_gradients
+from benchmarks.cases import Case, Redundant, Run, jitted, with_gradients
 
-# Lets BCSR call cuSPARSE on a GPU.
+# Lets BCSR call cuSPARSE on a GPU, which it does for the types and transposes that it can.
 jax.config.update("jax_bcoo_cusparse_lowering", True)
+warnings.filterwarnings("ignore", category=SparseEfficiencyWarning)
 
 # A function of (structure, x, values), and that structure.
 Product = tuple[Callable[..., jax.Array], Any]
@@ -28,14 +30,16 @@ def _segment_product(
     dtype = jnp.float32 if widen else x.dtype
     values = jnp.expand_dims(values, tuple(range(1, x.ndim)))
     messages = values.astype(dtype) * _take(x.astype(dtype), columns)
-    sums = jax.ops.segment_sum(messages, rows, size, indices_are_sorted=True, mode="promise_in_bounds")
+    sums = jax.ops.segment_sum(
+        messages, rows, size, indices_are_sorted=True, mode="promise_in_bounds"
+    )
     return sums.astype(x.dtype)
 
 
 def segment_sum(case: Case, widen: bool = False) -> Product:
     """``widen`` adds in float32, which is more accurate and can be faster in half precision."""
     if widen and case.x.dtype.itemsize >= 4:
-        raise CannotRun("applies to half precision only")
+        raise Redundant
     product = functools.partial(_segment_product, case.matrix.shape[0], widen)
     return product, (case.structure.rows, case.matrix.indices)
 
@@ -43,7 +47,8 @@ def segment_sum(case: Case, widen: bool = False) -> Product:
 def bcsr(case: Case) -> Product:
     def product(structure: Any, x: jax.Array, values: jax.Array) -> jax.Array:
         flags = {"indices_sorted": True, "unique_indices": True}
-        return BCSR((values, *structure), shape=case.matrix.shape, **flags) @ x
+        indices, indptr = structure
+        return BCSR((values, indices, indptr), shape=case.matrix.shape, **flags) @ x
 
     return product, (case.matrix.indices, case.matrix.indptr)
 

@@ -16,12 +16,14 @@ struct Cpu {
   static constexpr bool kReplayable = false;
 
   static Backend backend(xla::ffi::ThreadPool& pool) {
-    return {{pool.num_threads(), [&pool](std::function<void()> task) { pool.Schedule(std::move(task)); }}};
+    return {{pool.num_threads(),
+             [&pool](std::function<void()> task) { pool.Schedule(std::move(task)); }}};
   }
 };
 
 template <class Index>
-using HostArray = nanobind::ndarray<Index, nanobind::ndim<1>, nanobind::c_contig, nanobind::device::cpu>;
+using HostArray =
+    nanobind::ndarray<Index, nanobind::ndim<1>, nanobind::c_contig, nanobind::device::cpu>;
 
 // The group engine without XLA, so that building a structure from NumPy arrays compiles nothing.
 template <class Index>

@@ -73,8 +73,9 @@ inline DType dtype_of(DataType type) {
 }
 
 // `gathered` is the dense operand that columns index.
-inline ProductArgs product_args(const Buffer& offsets, const Buffer& milestones, const Buffer& columns, const Buffer& order,
-                                const Buffer& gathered, const Buffer& out) {
+inline ProductArgs product_args(const Buffer& offsets, const Buffer& milestones,
+                                const Buffer& columns, const Buffer& order, const Buffer& gathered,
+                                const Buffer& out) {
   const ProductShape shape{.batch = extent(out, 0),
                            .segments = extent(offsets, 1) - 1,
                            .entries = extent(columns, 1),
@@ -96,8 +97,8 @@ inline ProductArgs product_args(const Buffer& offsets, const Buffer& milestones,
 }
 
 template <class Backend>
-void fold(const Backend& backend, Buffer offsets, Buffer milestones, Buffer columns, Buffer order, Buffer x,
-          Buffer values, Result out, Result scratch) {
+void fold(const Backend& backend, Buffer offsets, Buffer milestones, Buffer columns, Buffer order,
+          Buffer x, Buffer values, Result out, Result scratch) {
   const ProductArgs product = product_args(offsets, milestones, columns, order, x, *out);
   const ProductShape& s = product.shape;
   const DataType type = out->element_type();
@@ -108,8 +109,8 @@ void fold(const Backend& backend, Buffer offsets, Buffer milestones, Buffer colu
 }
 
 template <class Backend>
-void sample(const Backend& backend, Buffer offsets, Buffer milestones, Buffer columns, Buffer order, Buffer right,
-            Buffer left, Result out, Result scratch) {
+void sample(const Backend& backend, Buffer offsets, Buffer milestones, Buffer columns, Buffer order,
+            Buffer right, Buffer left, Result out, Result scratch) {
   const ProductArgs product = product_args(offsets, milestones, columns, order, right, *out);
   const ProductShape& s = product.shape;
   const DataType type = out->element_type();
@@ -122,7 +123,8 @@ void sample(const Backend& backend, Buffer offsets, Buffer milestones, Buffer co
 template <class Backend>
 void group(const Backend& backend, Buffer ids, Result offsets, Result order, Result scratch) {
   const DataType index = ids.element_type();
-  const GroupShape s{extent(ids, 0), extent(*offsets, 1) - 1, extent(ids, 1), is_wide(index, extent(ids, 1))};
+  const GroupShape s{extent(ids, 0), extent(*offsets, 1) - 1, extent(ids, 1),
+                     is_wide(index, extent(ids, 1))};
   require(s.segments <= kMaxSegments, "too many segments");
   const GroupArgs args{s, operand(ids, index, s.batch, {s.entries}).data,
                        result(*offsets, index, s.batch, {s.segments + 1}),

@@ -21,7 +21,8 @@ auto bind_buffers(Binding&& binding, Body body) {
     return bind_buffers<kReplayable, kArguments - 1, kResults>(
         std::move(binding).template Arg<Buffer>(), body);
   } else if constexpr (kResults > 0) {
-    return bind_buffers<kReplayable, 0, kResults - 1>(std::move(binding).template Ret<Buffer>(), body);
+    return bind_buffers<kReplayable, 0, kResults - 1>(std::move(binding).template Ret<Buffer>(),
+                                                      body);
   } else if constexpr (kReplayable) {
     return binding.To(body, {xla::ffi::Traits::kCmdBufferCompatible});
   } else {
@@ -41,7 +42,8 @@ XLA_FFI_Error* call(XLA_FFI_CallFrame* frame) {
   };
   // Never destroyed, since XLA's threads may outlive this module's statics.
   static auto* const handler = bind_buffers<Platform::kReplayable, kArguments, kResults>(
-        xla::ffi::Ffi::Bind().Ctx<typename Platform::Context>(), guarded).release();
+                                   xla::ffi::Ffi::Bind().Ctx<typename Platform::Context>(), guarded)
+                                   .release();
   return handler->Call(frame);
 }
 
@@ -73,9 +75,10 @@ void define_module(nanobind::module_& module) {
 
   module.def("fold_scratch_bytes", product_scratch_bytes<Backend::fold_scratch_bytes>);
   module.def("sample_scratch_bytes", product_scratch_bytes<Backend::sample_scratch_bytes>);
-  module.def("group_scratch_bytes", [](int64_t batch, int64_t segments, int64_t entries, bool wide) {
-    return Backend::group_scratch_bytes({batch, segments, entries, wide});
-  });
+  module.def("group_scratch_bytes",
+             [](int64_t batch, int64_t segments, int64_t entries, bool wide) {
+               return Backend::group_scratch_bytes({batch, segments, entries, wide});
+             });
 }
 
 }  // namespace sparsered::ffi

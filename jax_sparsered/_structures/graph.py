@@ -118,7 +118,7 @@ class Graph:
     def self_loop_values(self, values: ArrayLike, fill_value: ArrayLike = 1) -> jax.Array:
         """Extends this graph's per-edge ``values`` to match ``with_self_loops()``.
 
-        A node's new loop gets the sum of its earlier loops' values, or ``fill_value`` if it had none.
+        A node's new loop gets the sum of its earlier loops' values, or else ``fill_value``.
         """
         num_nodes(self, "self_loop_values")
         return _self_loop_values(self, jnp.asarray(values), fill_value)

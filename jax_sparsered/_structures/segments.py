@@ -10,7 +10,14 @@ from jax.typing import ArrayLike
 from jax_sparsered import _native
 from jax_sparsered._primitives.group import group
 from jax_sparsered._structures import checks
-from jax_sparsered._structures.building import MAX_ENTRIES, build, count_below, repeat, running_max, running_sum
+from jax_sparsered._structures.building import (
+    MAX_ENTRIES,
+    build,
+    count_below,
+    repeat,
+    running_max,
+    running_sum,
+)
 
 
 @jax.tree_util.register_dataclass
@@ -43,7 +50,7 @@ class Segments:
     ) -> "Segments":
         """Puts entry i in segment ``ids[i]``, unless that is -1 or ``mask[i]`` is false.
 
-        ``indices_are_sorted`` promises that the ids of present entries never fall, and saves a sort.
+        ``indices_are_sorted`` promises that present entries' ids never fall, and saves a sort.
         """
         ids = checks.as_indices("ids", ids)
         num_segments = checks.as_size("num_segments", num_segments)

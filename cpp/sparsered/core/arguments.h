@@ -46,7 +46,8 @@ struct ProductArgs {
 
   template <class Index>
   SPARSERED_INLINE Pattern<Index> pattern(int64_t batch) const {
-    return {offsets.of<Index>(batch), milestones.of<Index>(batch), columns.of<Index>(batch), order.of<Index>(batch),
+    return {offsets.of<Index>(batch),          milestones.of<Index>(batch),
+            columns.of<Index>(batch),          order.of<Index>(batch),
             static_cast<Index>(shape.entries), static_cast<Index>(shape.columns)};
   }
 };

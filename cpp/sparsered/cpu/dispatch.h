@@ -51,8 +51,8 @@ inline const InstructionSet& instruction_set() {
 
 #if defined(__x86_64__)
 template <class Kernel>
-__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma"), flatten)) void run_avx512(
-    const Kernel& kernel) {
+__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma"),
+               flatten)) void run_avx512(const Kernel& kernel) {
   kernel.template run<64>();
 }
 

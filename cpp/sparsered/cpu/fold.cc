@@ -60,11 +60,13 @@ struct FoldTask {
     if (!values) {
       std::fill_n(weights, tile.entries, Acc{1});
     } else if (heads == 1 && !args.order.data) {
-      for (int i = 0; i < tile.entries; ++i) weights[i] = Simd<T, 1>::load(values + tile.first_slot + i);
+      for (int i = 0; i < tile.entries; ++i)
+        weights[i] = Simd<T, 1>::load(values + tile.first_slot + i);
     } else {
       args.visit_pattern(batch(), [&](const auto& pattern) {
         for (int i = 0; i < tile.entries; ++i) {
-          weights[i] = Simd<T, 1>::load(values + pattern.position(tile.first_slot + i) * heads + head);
+          weights[i] =
+              Simd<T, 1>::load(values + pattern.position(tile.first_slot + i) * heads + head);
         }
       });
     }
@@ -79,13 +81,15 @@ struct FoldTask {
     const T* const x = args.x.of<T>(batch()) + head;
     for (int i = 0, entries = tile.entries; i < entries; ++i) {
       const int32_t column = tile.columns[i];
-      messages[i] = __builtin_expect(column < 0, 0) ? 0 : messages[i] * Simd<T, 1>::load(x + column * heads);
+      messages[i] =
+          __builtin_expect(column < 0, 0) ? 0 : messages[i] * Simd<T, 1>::load(x + column * heads);
     }
     std::fill_n(messages + tile.entries, kTilePadding, 0);
 
     const auto fold_run = [&](int first, int stop) __attribute__((always_inline)) {
       Values sums{};
-      for (; stop - first > kLanes; first += kLanes) sums += Simd<Acc, kLanes>::load(messages + first);
+      for (; stop - first > kLanes; first += kLanes)
+        sums += Simd<Acc, kLanes>::load(messages + first);
       const Values rest = Simd<Acc, kLanes>::load(messages + first);
       sums += lane_numbers<Acc, kLanes>() < static_cast<Acc>(stop - first) ? rest : Values{};
       return State<Acc>::lift(sum_lanes<Acc, kLanes>(sums));
@@ -133,8 +137,10 @@ struct FoldTask {
     const auto fold_run = [&](int first, int stop) __attribute__((always_inline)) {
       States states = States::identity();
       for (int i = first; i < stop; ++i) {
-        prefetch_row<kVectors * kLanes * sizeof(T)>(x, tile.columns[i + kPrefetchDistance], width * sizeof(T));
-        if (tile.columns[i] < 0) [[unlikely]] continue;
+        prefetch_row<kVectors * kLanes * sizeof(T)>(x, tile.columns[i + kPrefetchDistance],
+                                                    width * sizeof(T));
+        if (tile.columns[i] < 0) [[unlikely]]
+          continue;
         const T* row = x + tile.columns[i] * width;
         SPARSERED_UNROLL
         for (int v = 0; v < kVectors; ++v) {
@@ -145,7 +151,8 @@ struct FoldTask {
     };
 
     for (int local = 0; local <= tile.segments; ++local, out += width) {
-      const States states = fold_in_runs<kMaxRun>(tile.bounds[local], tile.bounds[local + 1], fold_run);
+      const States states =
+          fold_in_runs<kMaxRun>(tile.bounds[local], tile.bounds[local + 1], fold_run);
       const bool is_tail = local == tile.segments;
       if (is_tail || local == 0) [[unlikely]] {
         State<Acc>* carry = (is_tail ? carries.tail(task) : carries.head(task)) + begin;
@@ -192,7 +199,8 @@ void Backend::run(const FoldArgs& args, void* scratch) const {
     const int64_t joins_per_task = ceil_div(int64_t{1} << 16, args.shape.width());
     workers.for_each(ceil_div(carries.count(), joins_per_task), [&](int64_t chunk) {
       const int64_t first = chunk * joins_per_task;
-      for (int64_t i = first; i < lesser(first + joins_per_task, carries.count()); ++i) task(i).join();
+      for (int64_t i = first; i < lesser(first + joins_per_task, carries.count()); ++i)
+        task(i).join();
     });
   });
 }

@@ -18,7 +18,9 @@ void group(const Workers& workers, const GroupArgs& args, void* scratch) {
   const GroupShape& shape = args.shape;
   const int64_t parts = parts_of(shape), part_size = ceil_div(shape.entries, parts);
   const int64_t num_keys = shape.segments + 1;
-  const auto counts_of = [=](int64_t task) { return static_cast<Index*>(scratch) + task * num_keys; };
+  const auto counts_of = [=](int64_t task) {
+    return static_cast<Index*>(scratch) + task * num_keys;
+  };
   const auto for_each_key = [&](int64_t task, auto body) {
     const Index* ids = static_cast<const Index*>(args.ids) + task / parts * shape.entries;
     const int64_t first = task % parts * part_size, absent = shape.segments;

@@ -1,5 +1,6 @@
 // The sample engine: each entry gets the dot product of its segment's row and its column's row.
-// A task takes one tile of the partition, a *run* of entries at a time, so that their loads overlap.
+// A task takes one tile of the partition, a *run* of entries at a time, so that their loads
+// overlap.
 #include "sparsered/cpu/backend.h"
 #include "sparsered/cpu/dispatch.h"
 #include "sparsered/cpu/simd.h"
@@ -67,15 +68,18 @@ struct SampleTask {
     }
     // Marking starts and spreading them has no branch to mispredict.
     std::fill_n(segments, tile.entries + kRun, 0);
-    for (int local = 1; local <= last; ++local) segments[tile.bounds[local]] = tile.first_segment + local;
+    for (int local = 1; local <= last; ++local)
+      segments[tile.bounds[local]] = tile.first_segment + local;
     int32_t segment = lesser(tile.first_segment, args.shape.segments - 1);
-    for (int i = 0; i < tile.entries + kRun; ++i) segments[i] = segment = greater(segment, segments[i]);
+    for (int i = 0; i < tile.entries + kRun; ++i)
+      segments[i] = segment = greater(segment, segments[i]);
   }
 
   template <int kLanes>
   SPARSERED_INLINE void sample(const StagedTile& tile, const int32_t* segments,
                                const int64_t* positions, int64_t batch) const {
-    const int64_t heads = args.shape.heads, features = args.shape.features, width = heads * features;
+    const int64_t heads = args.shape.heads, features = args.shape.features,
+                  width = heads * features;
     if constexpr (kLanes > 1) {
       if (features < kLanes) return sample<kLanes / 2>(tile, segments, positions, batch);
     }
@@ -93,7 +97,8 @@ struct SampleTask {
       for (int64_t offset = 0; offset < prefetched; offset += kCacheLineBytes) {
         SPARSERED_UNROLL
         for (int k = 0; k < kRun; ++k) {
-          prefetch_row<1>(right + offset / sizeof(T), tile.columns[first + k + kPrefetchDistance], row_bytes);
+          prefetch_row<1>(right + offset / sizeof(T), tile.columns[first + k + kPrefetchDistance],
+                          row_bytes);
         }
       }
       for (int64_t head = 0; head < heads; ++head) {

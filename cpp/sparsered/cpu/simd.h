@@ -53,7 +53,7 @@ struct Simd {
   using Halves = Vector<uint16_t, kLanes>;
   using Words = Vector<uint32_t, kLanes>;
   static constexpr uint32_t kSign = 0x80000000, kInfinity = 0x7f800000;
-  static constexpr uint32_t kRebias = (127 - 15) << 23;         // between the two exponent biases
+  static constexpr uint32_t kRebias = (127 - 15) << 23;          // between the two exponent biases
   static constexpr uint32_t kLeastNormal = kRebias + (1 << 23);  // 2^-14, float16's least normal
 
   template <class To>

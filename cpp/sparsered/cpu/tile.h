@@ -9,7 +9,7 @@ namespace sparsered::cpu {
 
 inline constexpr int kMaxTileItems = 4096;
 inline constexpr int kPrefetchDistance = 8;  // entries
-inline constexpr int kTilePadding = 16;  // entries that loops may read past the last
+inline constexpr int kTilePadding = 16;      // entries that loops may read past the last
 inline constexpr int kCacheLineBytes = 64;
 
 // A tile takes some tens of microseconds: enough to be worth handing to another thread.

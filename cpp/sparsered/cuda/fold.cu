@@ -45,12 +45,14 @@ void Backend::run(const FoldArgs& args, void* scratch) const {
     using State = Sum<Accumulator<T>>;
     if (shape.width() == 1) {
       return fold_and_join<T, State, 1>(stream, fold_scalars<T, State, ScaledScalars<T, State>>,
-                                        kScalarThreads, schedule.partition.items * sizeof(State), args, grid_of(schedule, 1, 1), scratch);
+                                        kScalarThreads, schedule.partition.items * sizeof(State),
+                                        args, grid_of(schedule, 1, 1), scratch);
     }
     const auto run_rows = [&]<class Messages>() {
       const FoldGrid grid = grid_of(schedule, shape.width(), Messages::kWidth);
       fold_and_join<T, State, Messages::kWidth>(stream, fold_rows<T, State, Messages>, kThreads,
-                                                RowTile<Messages>::bytes(grid), args, grid, scratch);
+                                                RowTile<Messages>::bytes(grid), args, grid,
+                                                scratch);
     };
     visit_pack_width<T>(shape.features, args.x.data, args.out, [&]<int kWidth>() {
       if (shape.heads > 1) return run_rows.template operator()<ScaledRows<T, kWidth, true>>();

@@ -9,8 +9,8 @@
 
 namespace sparsered::cuda {
 
-// A block's threads form `groups` of `lanes`, and a group covers one *slice* of the features, a pack
-// a lane. The slices are shared out among `passes` over the tiles.
+// A block's threads form `groups` of `lanes`, and a group covers one *slice* of the features, a
+// pack a lane. The slices are shared out among `passes` over the tiles.
 struct FoldGrid {
   Partition partition;
   uint32_t tiles, lanes, groups, slices, passes, slices_per_pass;

@@ -1,8 +1,8 @@
 // Folds messages that are rows of features.
 //
-// A block stages one tile of the partition in shared memory and deals equal chunks of its entries to
-// groups of lanes. For each slice, a group walks its chunk and writes the segments that it passes.
-// Segments that cross groups are joined through shared memory, in a fixed order.
+// A block stages one tile of the partition in shared memory and deals equal chunks of its entries
+// to groups of lanes. For each slice, a group walks its chunk and writes the segments that it
+// passes. Segments that cross groups are joined through shared memory, in a fixed order.
 #pragma once
 
 #include "sparsered/cuda/fold_grid.cuh"
@@ -42,8 +42,9 @@ struct RowTile {
 
 // Merges a chunk's messages into `states`, which `close(segment)` takes at each segment's end.
 template <class Messages, class States, class Close>
-__device__ __forceinline__ void walk_chunk(const Messages& messages, const RowTile<Messages>& staged,
-                                           Span<int> chunk, States& states, const Close& close) {
+__device__ __forceinline__ void walk_chunk(const Messages& messages,
+                                           const RowTile<Messages>& staged, Span<int> chunk,
+                                           States& states, const Close& close) {
   constexpr int kRun = kRowsInFlight;
 #pragma unroll 1
   for (int first = chunk.begin; first < chunk.end; first += kRun) {
@@ -77,7 +78,8 @@ __global__ void __launch_bounds__(kThreads, kFoldBlocksPerSm)
     fold_rows(const FoldArgs args, const FoldGrid grid, const Carries<State> carries) {
   using States = Each<State, Messages::kWidth>;
   extern __shared__ uint4 shared[];
-  // A group's entries up to its first close, and that segment. Without a close: all of them, and -1.
+  // A group's entries up to its first close, and that segment. Without a close: all of them, and
+  // -1.
   __shared__ States heads[kThreads];
   __shared__ int16_t head_segments[kThreads];
   // Held here and not in registers, which decide how many blocks share a multiprocessor.
@@ -96,14 +98,18 @@ __global__ void __launch_bounds__(kThreads, kFoldBlocksPerSm)
     const Messages messages(args, batch);
     auto slots = found.slots(pattern, threadIdx.x);
     stage_entries<kRowsInFlight, kThreads>(
-        pattern, found, [&](int64_t position, bool exists) { return messages.read(position, exists); },
+        pattern, found,
+        [&](int64_t position, bool exists) { return messages.read(position, exists); },
         [](int32_t column, const auto& value) { return Messages::stage(column, value); },
-        [&](int i, const auto& entry) { laid.entries[laid.place(i)] = entry; laid.closes[laid.place(i)] = 0; });
+        [&](int i, const auto& entry) {
+          laid.entries[laid.place(i)] = entry;
+          laid.closes[laid.place(i)] = 0;
+        });
     if (threadIdx.x == 0) {
- shared_messages = messages;
- tile = found;
- if (pass == 0) carries.split(carry) = Split::of(grid.partition, found, slots);
-}
+      shared_messages = messages;
+      tile = found;
+      if (pass == 0) carries.split(carry) = Split::of(grid.partition, found, slots);
+    }
     __syncthreads();
 #pragma unroll 1
     for (int local = threadIdx.x; local < found.segments; local += kThreads) {
@@ -142,11 +148,13 @@ __global__ void __launch_bounds__(kThreads, kFoldBlocksPerSm)
     int head_segment = -1;
     if (seat.active) {
       const RowTile<Messages> staged(shared, grid, tile.entries);
-      walk_chunk(shared_messages.from(seat.feature), staged, staged.chunk(seat.group), states, [&](int local) {
-        if (head_segment >= 0) return store_finished(row_at(out, local, args.row_bytes), states);
-        head_segment = local;
-        heads[threadIdx.x] = states;
-      });
+      walk_chunk(shared_messages.from(seat.feature), staged, staged.chunk(seat.group), states,
+                 [&](int local) {
+                   if (head_segment >= 0)
+                     return store_finished(row_at(out, local, args.row_bytes), states);
+                   head_segment = local;
+                   heads[threadIdx.x] = states;
+                 });
       if (head_segment < 0) heads[threadIdx.x] = states;
       if (threadIdx.x == seat.group * grid.lanes) head_segments[seat.group] = head_segment;
     }

@@ -54,7 +54,8 @@ __global__ void __launch_bounds__(kScalarThreads, kScalarBlocksPerSm)
     const int groups = kScalarThreads >> log_lanes, own = threadIdx.x >> log_lanes;
     auto slots = tile.slots(pattern, own);
     stage_entries<kScalarsInFlight, kScalarThreads>(
-        pattern, tile, [&](int64_t position, bool exists) { return messages.read(position, exists); },
+        pattern, tile,
+        [&](int64_t position, bool exists) { return messages.read(position, exists); },
         [&](int32_t column, const auto& value) { return messages.stage(column, value); },
         [&](int i, const State& state) { staged[i] = state; });
     __syncthreads();

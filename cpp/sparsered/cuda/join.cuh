@@ -37,7 +37,8 @@ __global__ void __launch_bounds__(kThreads)
     const Split split = carries.split(own_tile);
     const States head = read(carries.head(own_tile)), nearest = tail_of(greater(own_tile, 1u) - 1);
     if (split.tiles_behind > kMaxTilesJoinedAlone) {
-      if (threadIdx.x == seat.group * grid.lanes) long_splits[atomicAdd(&num_long, 1)] = {own_tile, split};
+      if (threadIdx.x == seat.group * grid.lanes)
+        long_splits[atomicAdd(&num_long, 1)] = {own_tile, split};
     } else if (split.segment != kAbsent) {
       States states = merge_range<0>(own_tile - split.tiles_behind, int64_t{own_tile} - 1, tail_of);
       if (split.tiles_behind > 0) states.merge(nearest);

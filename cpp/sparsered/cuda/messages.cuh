@@ -14,7 +14,8 @@ namespace sparsered::cuda {
 template <class T>
 __device__ __forceinline__ Pack<T, 1> read_weight(const T* values, int64_t position, bool exists) {
   const auto* word = reinterpret_cast<const typename Pack<T, 1>::Word*>(values) + position;
-  return {load_once_if(exists & (values != nullptr), word, Pack<T, 1>::of([](int) { return 1; }).word)};
+  return {
+      load_once_if(exists & (values != nullptr), word, Pack<T, 1>::of([](int) { return 1; }).word)};
 }
 
 // A lane's pack of the row x[column], times a weight. With one head the weight is staged, and with

@@ -2,8 +2,9 @@
 //
 // A block stages one tile of the partition. A group of lanes then takes a *run* of consecutive
 // entries for one head, and neighbouring groups take neighbouring runs, so they share left rows.
-// A block does a *slice* of the features at a time, for the L1 cache's sake. Where the gathered rows
-// outgrow the L2 cache, launches take the features in *passes*, and sums wait in scratch between them.
+// A block does a *slice* of the features at a time, for the L1 cache's sake. Where the gathered
+// rows outgrow the L2 cache, launches take the features in *passes*, and sums wait in scratch
+// between them.
 #include "sparsered/cuda/backend.h"
 #include "sparsered/cuda/launch.cuh"
 #include "sparsered/cuda/pack.cuh"
@@ -18,7 +19,7 @@ template <class Acc>
 struct SamplePass {
   uint32_t tiles, head_blocks;
   int begin, end, slice_features;
-  Acc* partials;   // [batch, entries, heads], by slot
+  Acc* partials;  // [batch, entries, heads], by slot
 };
 
 // Adds up each of `sums` across a group. Each exchange also halves the sums that a lane keeps, so
@@ -92,7 +93,8 @@ struct SampleTile {
 
   __device__ SampleTile(void* shared, const SampleSchedule& schedule)
       : dots(static_cast<Acc*>(shared)),
-        columns(reinterpret_cast<int32_t*>(dots + (schedule.partition.items << schedule.log_heads))),
+        columns(
+            reinterpret_cast<int32_t*>(dots + (schedule.partition.items << schedule.log_heads))),
         segments(reinterpret_cast<uint16_t*>(columns + schedule.partition.items)) {}
 
   static size_t bytes(const SampleSchedule& schedule) {
@@ -108,7 +110,8 @@ struct SampleTile {
     const Index own_offset = tile.slots(pattern, threadIdx.x).begin;
     stage_entries<kRun, kThreads>(
         pattern.in_slot_order(), tile, [](int64_t, bool) { return 0; },
-        [](int32_t column, int) { return column; }, [&](int i, int32_t column) { columns[i] = column; });
+        [](int32_t column, int) { return column; },
+        [&](int i, int32_t column) { columns[i] = column; });
 #pragma unroll 1
     for (int local = threadIdx.x; local <= tile.segments; local += kThreads) {
       bounds[local] = tile.clip(local < kThreads ? own_offset : tile.slots(pattern, local).begin);
@@ -138,7 +141,8 @@ struct SampleTile {
 template <class T, int kWidth, int kLanes>
 __device__ __forceinline__ void sample_slice(const SampleTile<Accumulator<T>>& staged, int entries,
                                              int log_heads, const T* left, const T* right,
-                                             uint32_t row_bytes, Span<int> features, bool is_first) {
+                                             uint32_t row_bytes, Span<int> features,
+                                             bool is_first) {
   constexpr int kStride = kLanes * kWidth, kKept = kRun / lesser(kLanes, kRun);
   const uint32_t group = threadIdx.x / kLanes, lane = threadIdx.x % kLanes;
   const int feature = features.begin + lane * kWidth;
@@ -148,14 +152,16 @@ __device__ __forceinline__ void sample_slice(const SampleTile<Accumulator<T>>& s
   const int step = kThreads / kLanes * kRun >> log_heads;
   const int end = round_up<uint32_t>(entries, kWarpSize / kLanes * kRun);
   int first = (group >> log_heads) * kRun;
-  auto* dots = staged.dots + ((first + lane * kKept) << log_heads) + (group & ((1 << log_heads) - 1));
+  auto* dots =
+      staged.dots + ((first + lane * kKept) << log_heads) + (group & ((1 << log_heads) - 1));
 #pragma unroll 1
   for (; first < end; first += step, dots += kThreads / kLanes * kRun) {
     const auto columns = Run<int32_t, kRun>::load(staged.columns + first);
     const auto segments = Run<uint16_t, kRun>::load(staged.segments + first);
     Accumulator<T> sums[kRun] = {};
     const auto multiply = [&]<int kPacks, bool kOneSegment>(int shift) {
-      multiply_run<T, kWidth, kPacks, kStride, kOneSegment>(left + shift, right + shift, row_bytes, segments, columns, sums);
+      multiply_run<T, kWidth, kPacks, kStride, kOneSegment>(left + shift, right + shift, row_bytes,
+                                                            segments, columns, sums);
     };
     if (!__all_sync(kWholeWarp, segments.at[0] == segments.at[kRun - 1])) {
       if (has_pack) multiply.template operator()<1, false>(0);
@@ -168,7 +174,8 @@ __device__ __forceinline__ void sample_slice(const SampleTile<Accumulator<T>>& s
     reduce_across_lanes<kLanes>(sums, lane);
     if (lane >= kRun) continue;
 #pragma unroll
-    for (int k = 0; k < kKept; ++k) dots[k << log_heads] = is_first ? sums[k] : dots[k << log_heads] + sums[k];
+    for (int k = 0; k < kKept; ++k)
+      dots[k << log_heads] = is_first ? sums[k] : dots[k << log_heads] + sums[k];
   }
 }
 
@@ -203,8 +210,9 @@ __global__ void __launch_bounds__(kThreads, kSampleBlocksPerSm)
 #pragma unroll 1
   for (int begin = pass.begin; begin < pass.end; begin += pass.slice_features) {
     const int end = lesser(begin + pass.slice_features, pass.end);
-    sample_slice<T, kWidth, kLanes>(staged, tile.entries, schedule.log_heads, left + start, right + start, args.row_bytes,
-                                    {begin, end}, begin == pass.begin);
+    sample_slice<T, kWidth, kLanes>(staged, tile.entries, schedule.log_heads, left + start,
+                                    right + start, args.row_bytes, {begin, end},
+                                    begin == pass.begin);
   }
   __syncthreads();
 
@@ -262,8 +270,9 @@ void Backend::run(const SampleArgs& args, void* scratch) const {
         const int slice = lesser(schedule.slice_features, 2 * kLanes * kWidth);
         for (int begin = 0; begin < shape.features; begin += schedule.pass_features) {
           const int end = lesser<int>(begin + schedule.pass_features, shape.features);
-          launch(sample_tiles<T, kWidth, kLanes>, args, schedule,
-                 SamplePass<Acc>{tiles, head_blocks, begin, end, slice, static_cast<Acc*>(scratch)});
+          launch(
+              sample_tiles<T, kWidth, kLanes>, args, schedule,
+              SamplePass<Acc>{tiles, head_blocks, begin, end, slice, static_cast<Acc*>(scratch)});
         }
       });
     });

@@ -43,9 +43,12 @@ __device__ __forceinline__ void stage_entries(const Pattern<Index>& pattern, con
       each(tile.entries, [&](int k, int ahead, bool exists) {
         positions[k] = load_once_if(exists, pattern.order + slot + ahead, Index{0});
       });
-      each(0, [&](int k, int, bool) { values[k] = read(pattern.checked_position(positions[k]), true); });
+      each(0, [&](int k, int, bool) {
+        values[k] = read(pattern.checked_position(positions[k]), true);
+      });
     } else {
-      each(tile.entries, [&](int k, int ahead, bool exists) { values[k] = read(slot + ahead, exists); });
+      each(tile.entries,
+           [&](int k, int ahead, bool exists) { values[k] = read(slot + ahead, exists); });
     }
     decltype(stage(0, values[0])) staged[kBatch];
     each(0, [&](int k, int, bool) {

@@ -35,7 +35,7 @@ struct FoldSchedule {
 struct SampleSchedule {
   Partition partition;
   int load_features, slice_features, pass_features;  // a group loads the first with one instruction
-  int log_heads;  // of those that share a block
+  int log_heads;                                     // of those that share a block
 };
 
 // The largest tiles whose blocks fill a whole number of waves, when each tile has `copies` blocks.
@@ -57,7 +57,10 @@ inline Partition scalar_partition(const ProductShape& shape) {
   const int64_t work = (shape.segments + shape.entries) * shape.batch;
   const int64_t per_sm = work / (kMultiprocessors * kWindow);
   const bool can_grow = per_sm >= kScalarBlocksPerSm - 1 && gathered_bytes(shape) < kL1Bytes;
-  return {shape.segments, shape.entries, per_sm < 2 ? kWindow / 2 : can_grow ? 2 * kWindow : kWindow};
+  return {shape.segments, shape.entries,
+          per_sm < 2 ? kWindow / 2
+          : can_grow ? 2 * kWindow
+                     : kWindow};
 }
 
 // `permuted` never changes the partition, which sizes the scratch.
@@ -69,13 +72,16 @@ inline FoldSchedule fold_schedule(const ProductShape& shape, bool permuted) {
   const bool narrow = shape.columns * 256 > kL2Bytes || (degree >= 64 && bytes > 2);
   const int64_t slice = (narrow ? 128 : 256) / bytes, slices = ceil_div(shape.width(), slice);
 
-  // A small product needs passes to fill the GPU, and a large one to keep its slice in the L2 cache.
-  // Each reads the values again, which is slow if they are permuted.
+  // A small product needs passes to fill the GPU, and a large one to keep its slice in the L2
+  // cache. Each reads the values again, which is slow if they are permuted.
   const int64_t work = (shape.segments + shape.entries) * shape.batch;
-  const int64_t to_fill = lesser(ceil_div<int64_t>(kMultiprocessors * kFoldBlocksPerSm * 384, work), slices);
-  const int64_t to_cache = gathered_bytes(shape) > kL2Bytes ? ceil_div(slices, permuted ? 4 : 1) : 1;
+  const int64_t to_fill =
+      lesser(ceil_div<int64_t>(kMultiprocessors * kFoldBlocksPerSm * 384, work), slices);
+  const int64_t to_cache =
+      gathered_bytes(shape) > kL2Bytes ? ceil_div(slices, permuted ? 4 : 1) : 1;
   const int max_items = degree < 4 ? 256 : degree < 32 ? 640 : kMaxTileItems;
-  return {partition_of(shape, to_fill, kFoldBlocksPerSm, max_items), slice, greater(to_fill, to_cache)};
+  return {partition_of(shape, to_fill, kFoldBlocksPerSm, max_items), slice,
+          greater(to_fill, to_cache)};
 }
 
 inline SampleSchedule sample_schedule(const ProductShape& shape) {
@@ -89,7 +95,8 @@ inline SampleSchedule sample_schedule(const ProductShape& shape) {
 
   const int log_heads = lesser<int>(std::bit_width<uint64_t>(shape.heads - 1), 3);
   const int64_t head_blocks = ceil_div(shape.heads, 1 << log_heads);
-  const int max_items = lesser(from_memory && features > load ? 512 : kMaxTileItems, 2 * kMaxTileItems >> log_heads);
+  const int max_items =
+      lesser(from_memory && features > load ? 512 : kMaxTileItems, 2 * kMaxTileItems >> log_heads);
   return {partition_of(shape, head_blocks, kSampleBlocksPerSm, max_items), lesser(load, features),
           loads_twice ? 2 * load : load, pass, log_heads};
 }
