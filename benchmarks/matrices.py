@@ -121,7 +121,8 @@ def _compress(rows: jax.Array, columns: jax.Array, side: int) -> tuple[jax.Array
 
 def read(path: pathlib.Path) -> Matrix:
     """A SciPy .npz file or a Matrix Market file."""
-    load = scipy.sparse.load_npz if path.suffix.lower() == ".npz" else scipy.io.mmread
+    read_mtx = functools.partial(scipy.io.mmread, spmatrix=False)
+    load = scipy.sparse.load_npz if path.suffix.lower() == ".npz" else read_mtx
     try:
         a = scipy.sparse.csr_array(load(path))
     except (OSError, EOFError, KeyError, OverflowError, ValueError, zipfile.BadZipFile) as error:
