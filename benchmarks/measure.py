@@ -2,11 +2,12 @@
 
 import concurrent.futures
 import dataclasses
+import functools
 import math
 import os
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -17,11 +18,14 @@ import jax_sparsered as sparsered
 from benchmarks.cases import CannotRun, Case, NotInstalled, Redundant, Run, jitted, structure_of
 from benchmarks.matrices import Matrix
 from benchmarks.timing import KernelClock, WallClock, wall_ms
-from benchmarks.workloads import WORKLOADS, Contender
+from benchmarks.workloads import WORKLOADS
 
 OURS = "jax_sparsered"
 # Preparing these allocates their results, so they wait for their turn.
 _PREPARED_LATE = ("cuSPARSE", "PyTorch", "MKL", "SciPy")
+
+# For each contender, a function that gives its Run, or the Outcome of a peer that has none.
+Lineup = dict[str, Callable[[], Any]]
 
 
 @dataclasses.dataclass
@@ -123,11 +127,9 @@ def measure(
             labels = (matrix.name, matrix.group, len(matrix.indices), name, width, dtype)
             dense_bytes = max(case.x.nbytes, case.y.nbytes)
             rows.append(Row(*labels, dense_bytes, floor_ms, outcomes.pop(OURS), outcomes))
-        wall_ms(build.result())
-        clock.time(build.result(), wall_ms(build.result()))
-    for outcome, ms in zip(timed, times[:-1], strict=True):
+    for outcome, ms in zip(timed, times, strict=True):
         outcome.ms = ms
-    return rows, times[-1]
+    return rows, statistics.median(wall_ms(build.result()) for _ in range(7))
 
 
 def _construction(matrix: Matrix) -> Run:
@@ -137,51 +139,52 @@ def _construction(matrix: Matrix) -> Run:
     return jitted(leaves, matrix.indices, matrix.indptr)
 
 
-def _lineup(pool: concurrent.futures.Executor, name: str, case: Case) -> dict[str, Any]:
-    """For each contender, ours first, a function that gives its Run."""
+def _lineup(pool: concurrent.futures.Executor, name: str, case: Case) -> Lineup:
     workload = WORKLOADS[name]
-    contenders: dict[str, Contender] = {OURS: workload.ours} | workload.peers[jax.default_backend()]
-    return {
-        label: (lambda prepare=prepare: prepare(case))
-        if label.startswith(_PREPARED_LATE)
-        else pool.submit(prepare, case).result
-        for label, prepare in contenders.items()
-    }
+    lineup: Lineup = {OURS: pool.submit(workload.ours, case).result}
+    for label, peer in workload.peers[jax.default_backend()].items():
+        prepare = functools.partial(_unless_absent, peer, case)
+        lineup[label] = prepare if label.startswith(_PREPARED_LATE) else pool.submit(prepare).result
+    return lineup
+
+
+def _unless_absent(step: Callable[..., Any], *arguments: Any) -> Any:
+    """A peer's failure as an Outcome, since an exception's frames would keep arrays alive."""
+    try:
+        return step(*arguments)
+    except NotInstalled as error:
+        return Outcome(not_installed=str(error))
+    except (CannotRun, jax.errors.JaxRuntimeError, NotImplementedError) as error:
+        return Outcome(cannot_run=str(error).splitlines()[0])
+    except Redundant:
+        return Outcome()
 
 
 def _compete(
-    lineup: dict[str, Any], clock: KernelClock | WallClock, timed: list[Outcome]
+    lineup: Lineup, clock: KernelClock | WallClock, timed: list[Outcome]
 ) -> dict[str, Outcome]:
-    outcomes: dict[str, Outcome] = {}
-    expected: Sequence[jax.Array] = ()
-    for label, prepare in lineup.items():
-        outcome = outcomes[label] = Outcome()
-        try:
-            run = prepare()
-            start = time.perf_counter()
-            run.wait(out := run.call())
-            first_ms = (time.perf_counter() - start) * 1e3
-        except Redundant:
-            del outcomes[label]
-            continue
-        except NotInstalled as error:
-            outcome.not_installed = str(error)
-            continue
-        except (CannotRun, jax.errors.JaxRuntimeError, NotImplementedError) as error:
-            if label == OURS:
-                raise
-            outcome.cannot_run = str(error).splitlines()[0]
-            continue
-        if label == OURS:
-            expected = run.arrays(out)
-        else:
+    expected: list[jax.Array] = []
+
+    def enter(run: Run) -> Outcome:
+        start = time.perf_counter()
+        run.wait(out := run.call())
+        first_ms = (time.perf_counter() - start) * 1e3
+        outcome = Outcome(temporary_bytes=run.temporary_bytes)
+        if expected:
             pairs = zip(run.arrays(out), expected, strict=True)
             differences = [float(_difference(*pair)) for pair in pairs]
             outcome.difference = max(math.inf if math.isnan(x) else x for x in differences)
+        else:
+            expected.extend(run.arrays(out))
         del out
-        outcome.temporary_bytes = run.temporary_bytes
         clock.time(run, first_ms if first_ms > 200 else wall_ms(run))
         timed.append(outcome)
+        return outcome
+
+    outcomes = {OURS: enter(lineup.pop(OURS)())}
+    for label, prepare in lineup.items():
+        peer = prepare()
+        outcomes[label] = peer if isinstance(peer, Outcome) else _unless_absent(enter, peer)
     return outcomes
 
 

@@ -96,6 +96,7 @@ def _busy_ms_between_markers(trace: pathlib.Path) -> list[float]:
     for event in sorted(events, key=lambda event: event.start_ns):
         if "_benchmark_marker" in str(dict(event.stats).get("hlo_module")):
             spans.append(0.0)
+            busy_until = event.end_ns
         elif event.end_ns > busy_until:  # kernels may overlap
             spans[-1] += (event.end_ns - max(event.start_ns, busy_until)) / 1e6
             busy_until = event.end_ns

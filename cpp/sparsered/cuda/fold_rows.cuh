@@ -21,11 +21,11 @@ struct RowTile {
       : entries(static_cast<typename Messages::Staged*>(shared)),
         closes(reinterpret_cast<uint16_t*>(entries + capacity(grid))),
         size(size),
-        chunk_size(round_up(ceil_div(size, grid.groups), kRowsInFlight)),
-        chunk_stride(chunk_size | kRowsInFlight) {}
+        chunk_size(round_up(ceil_div(size, grid.groups), Messages::kInFlight)),
+        chunk_stride(chunk_size | Messages::kInFlight) {}
 
   static SPARSERED_INLINE uint32_t capacity(const FoldGrid& grid) {
-    return grid.partition.items + grid.groups * kRowsInFlight;
+    return grid.partition.items + grid.groups * Messages::kInFlight;
   }
   static size_t bytes(const FoldGrid& grid) {
     return capacity(grid) * (sizeof(typename Messages::Staged) + sizeof(uint16_t));
@@ -45,7 +45,7 @@ template <class Messages, class States, class Close>
 __device__ __forceinline__ void walk_chunk(const Messages& messages,
                                            const RowTile<Messages>& staged, Span<int> chunk,
                                            States& states, const Close& close) {
-  constexpr int kRun = kRowsInFlight;
+  constexpr int kRun = Messages::kInFlight;
 #pragma unroll 1
   for (int first = chunk.begin; first < chunk.end; first += kRun) {
     const auto entries = Run<typename Messages::Staged, kRun>::load(staged.entries + first);
@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(kThreads, kFoldBlocksPerSm)
     const RowTile<Messages> laid(shared, grid, found.entries);
     const Messages messages(args, batch);
     auto slots = found.slots(pattern, threadIdx.x);
-    stage_entries<kRowsInFlight, kThreads>(
+    stage_entries<Messages::kInFlight, kThreads>(
         pattern, found,
         [&](int64_t position, bool exists) { return messages.read(position, exists); },
         [](int32_t column, const auto& value) { return Messages::stage(column, value); },

@@ -7,6 +7,7 @@
 #include "sparsered/core/arguments.h"
 #include "sparsered/core/states.h"
 #include "sparsered/cuda/pack.cuh"
+#include "sparsered/cuda/tuning.h"
 
 namespace sparsered::cuda {
 
@@ -24,6 +25,7 @@ template <class T, int kPackWidth, bool kManyHeads>
 class ScaledRows {
  public:
   static constexpr int kWidth = kPackWidth;
+  static constexpr int kInFlight = rows_in_flight(kManyHeads ? kMaxPackBytes : sizeof(T) * kWidth);
 
   struct Staged {
     int32_t column;

@@ -18,7 +18,8 @@ inline constexpr int64_t kL1Bytes = 128 << 10, kL2Bytes = 48 << 20;
 inline constexpr int kThreads = 128, kScalarThreads = 256;
 // More blocks would spill registers, and more loads in flight would cost blocks.
 inline constexpr int kFoldBlocksPerSm = 9, kScalarBlocksPerSm = 8, kSampleBlocksPerSm = 8;
-inline constexpr int kRowsInFlight = 4, kScalarsInFlight = 4, kSamplesInFlight = 4;
+inline constexpr int kScalarsInFlight = 4, kSamplesInFlight = 4;
+constexpr int rows_in_flight(int pack_bytes) { return pack_bytes <= 4 ? 8 : 4; }
 
 // Past these lengths, a segment is shared among more threads.
 inline constexpr int kMaxTilesJoinedAlone = 16, kMaxScalarsPerLane = 24;
@@ -86,10 +87,12 @@ inline FoldSchedule fold_schedule(const ProductShape& shape, bool permuted) {
 
 inline SampleSchedule sample_schedule(const ProductShape& shape) {
   // Rows that come from memory are best read in long pieces. Otherwise a second load for each lane
-  // pays where arithmetic is the limit: in half precision, and where most loads hit the L1 cache.
+  // pays where arithmetic is the limit: in half precision, at odd widths, and where most loads hit
+  // the L1 cache.
   const int bytes = storage_bytes(shape.dtype), features = shape.features;
   const bool from_memory = shape.columns * 128 > kL2Bytes;
-  const bool loads_twice = from_memory || bytes == 2 || shape.columns * 128 < 5 * kL1Bytes;
+  const bool loads_twice =
+      from_memory || bytes == 2 || features * bytes % 16 != 0 || shape.columns * 128 < 5 * kL1Bytes;
   const int load = (from_memory ? 256 : 128) / bytes;
   const int pass = gathered_bytes(shape) > kL2Bytes ? 512 / bytes : features;
 
