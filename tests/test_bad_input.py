@@ -153,3 +153,24 @@ def test_kernels_survive_leaves_full_of_noise(rng, trailing):
         assert np.asarray(sparsered.spmm(noisy, right, values)).shape == left.shape
         assert np.asarray(sparsered.sddmm(noisy, left, right)).shape == values.shape
     np.testing.assert_array_equal(sparsered.spmm(sound, right, values), before)
+
+
+def test_wide_ids_beside_a_traced_mask_do_not_wrap():
+    def ids(mask):
+        return sparsered.Segments.from_ids(np.array([2**32 + 1, 0]), 2, mask=mask).ids
+
+    assert jax.jit(ids)(jnp.ones(2, bool)).tolist() == [-1, 0]
+
+
+def test_mistakes_that_would_pass_silently():
+    a, x = sparsered.CSR.from_dense(np.eye(2)), jnp.ones(2)
+    stacked = jax.tree.map(lambda leaf: jnp.stack([leaf] * 3), a)
+    for call, message in [
+        (lambda: a.with_data(np.array([2**32 + 5, 1])), "do not fit int32"),
+        (lambda: sparsered.spmm(a.graph, x, fill_value=np.ones((3, 1))), "fill_value has shape"),
+        (lambda: a.sddmm(x, x, precision="junk"), "[Pp]recision"),
+        (lambda: stacked @ x, "jax.vmap"),
+        (stacked.to_scipy, "jax.vmap"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()

@@ -122,3 +122,27 @@ def test_from_dense_under_jit():
     gradient = jax.grad(lambda dense: round_trip(dense, 9).sum())(DENSE)
     np.testing.assert_array_equal(gradient, DENSE != 0)
     assert np.isnan(jax.jit(lambda dense: CSR.from_dense(dense, capacity=3))(DENSE).data).all()
+
+
+def test_boolean_matrices():
+    a = CSR(([True, True, False, True], [0, 0, 1, 0], [0, 2, 4]), shape=(2, 2))
+    assert a.todense().tolist() == [[True, False], [True, False]]
+    assert a.diagonal().tolist() == [True, False]
+
+
+def test_an_overflow_reaches_the_later_rows():
+    dense = jnp.array([[1.0, 0, 2], [0, 0, 0], [0, 0, 3]])
+    out = jax.jit(lambda d: CSR.from_dense(d, capacity=2) @ jnp.ones(3))(dense)
+    np.testing.assert_array_equal(out, [np.nan, 0, np.nan])
+
+
+def test_bcoo_with_negative_indices_converts_outside_the_program():
+    bcoo = BCOO((jnp.array([1.0, 2.0]), jnp.array([[0, -1], [-1, 0]])), shape=(2, 2))
+    assert CSR.from_jax(bcoo).todense().tolist() == [[0, 1], [2, 0]]
+    assert "sparsered_group" not in str(jax.make_jaxpr(lambda: CSR.from_jax(bcoo))())
+
+
+def test_a_matrix_on_the_host_still_converts():
+    a = jax.device_get(CSR.from_dense(np.array([[1.0, 2.0]])))
+    assert a.T.to_csr().todense().tolist() == [[1], [2]]
+    assert a.to_bcsr().todense().tolist() == [[1, 2]]

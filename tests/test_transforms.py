@@ -136,6 +136,21 @@ def test_shard_map_sums_the_gradient_of_replicated_values(rng):
     assert_close(gradient, edges.sddmm(np.ones((5, 6)), x))
 
 
+def test_concrete_structures_are_built_inside_shard_map():
+    indices, indptr = jnp.array([0, 1, 1]), jnp.array([0, 2, 3])
+    mesh = jax.sharding.Mesh(jax.devices()[:2], ("features",))
+    split = jax.P(None, "features")
+
+    @jax.shard_map(mesh=mesh, in_specs=split, out_specs=split)
+    def product(x):
+        graph = sparsered.CSR((np.ones(3), indices, indptr), shape=(2, 2)).graph
+        return sparsered.spmm(graph.with_self_loops(), x)
+
+    with jax.set_mesh(mesh):
+        for function in (product, jax.jit(product)):
+            assert function(jnp.ones((2, 2))).tolist() == [[2, 2], [1, 1]]
+
+
 def test_calls_from_many_threads(rng):
     edges = edges_with_lengths(rng, [200] * 500, 100)
     a, xs = edges.matrix(normal(rng, len(edges))), normal(rng, (16, 100, 16))

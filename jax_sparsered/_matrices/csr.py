@@ -50,7 +50,7 @@ class CSR:
         self._data = _as_data(arrays[0], len(indices))
         checks.check_indptr(indptr, len(indices))
         if checks.is_concrete(indices, indptr):
-            with jax.core.eval_context():
+            with checks.at_once():
                 stored = indices[: int(indptr[-1])]
             checks.check_range("indices", stored, "the number of columns", columns)
         self._graph = build(
@@ -126,6 +126,7 @@ class CSR:
 
         CSR kernels always multiply in full precision, which meets any ``precision``.
         """
+        _check_precision(precision)
         left = as_operand("left", left)
         if left.ndim > 2:
             raise ValueError(
@@ -211,7 +212,7 @@ class CSR:
 
     def _sorted(self) -> "CSR":
         graph, order = self._graph.sorted()
-        return self._of(self._data.at[order].get(unique_indices=True), graph)
+        return self._of(jnp.asarray(self._data).at[order].get(unique_indices=True), graph)
 
 
 def csrmm(a: CSR, x: ArrayLike, *, reduce: str = "sum") -> jax.Array:
@@ -235,11 +236,22 @@ def csrmm(a: CSR, x: ArrayLike, *, reduce: str = "sum") -> jax.Array:
     return spmm(a.graph, x, a.data, reduce=reduce)
 
 
+def _check_precision(precision: jax.lax.PrecisionLike) -> None:
+    if precision is not None:  # JAX has no public check but its own product's
+        jax.eval_shape(lambda x: jnp.dot(x, x, precision=precision), jnp.ones(1))
+
+
 def _as_data(data: Any, size: int) -> jax.Array:
     if not isinstance(data, jax.Array):
         copy = np.array(data)
         if not (jnp.issubdtype(copy.dtype, jnp.number) or copy.dtype == bool):
             raise TypeError(f"data must hold numbers, but is {copy.dtype}.")
+        held = jax.dtypes.canonicalize_dtype(copy.dtype)
+        if held.kind in "iu" and (copy.astype(held) != copy).any():
+            raise ValueError(
+                f"data holds integers that do not fit {held}. Convert it with .astype(float), or "
+                "call jax.config.update('jax_enable_x64', True)."
+            )
         data = jax.device_put(copy)
     if data.shape != (size,):
         raise ValueError(

@@ -37,7 +37,7 @@ def _checked_capacity(a: Any, capacity: int | None) -> int:
     if capacity is not None:
         capacity = checks.as_size("capacity", capacity, MAX_ENTRIES)
     if checks.is_concrete(a):
-        with jax.core.eval_context():
+        with checks.at_once():
             needed = int(a.__array_namespace__().count_nonzero(a))
         if capacity is not None and capacity < needed:
             raise ValueError(
@@ -74,6 +74,8 @@ def _compress_on_device(a: jax.Array, capacity: int) -> tuple[jax.Array, jax.Arr
         # Scaling, unlike selecting, shows the overflow in gradients too.
         overflows = indptr[-1] > capacity
         data = jnp.where(overflows, data * jnp.where(overflows, jnp.nan, 1), data)
+        # One NaN for each row with entries, while they last, reaches the most results.
+        indptr = jnp.where(overflows, running_sum(jnp.diff(indptr) > 0, rows.dtype), indptr)
     return data, columns, jnp.minimum(indptr, capacity)
 
 
@@ -91,7 +93,8 @@ def expand(graph: Graph, data: jax.Array) -> jax.Array:
     runs = Graph.from_edges(senders=slots, receivers=firsts, num_nodes=len(slots), mask=rows >= 0)
     sums = sum_by_receiver(runs, data.at[order].get(unique_indices=True))
     elements = jnp.zeros(graph.shape, data.dtype).at[rows, columns]
-    return elements.add(sums, mode="drop", wrap_negative_indices=False)
+    add = elements.max if data.dtype == bool else elements.add
+    return add(sums, mode="drop", wrap_negative_indices=False)
 
 
 @jax.jit

@@ -3,6 +3,7 @@
 Both libraries are imported on first use, since each is slow to load.
 """
 
+import contextlib
 from typing import Any
 
 import jax
@@ -33,6 +34,7 @@ def to_scipy(graph: Graph, data: jax.Array) -> Any:
 
     if not checks.is_concrete(data, graph.senders):
         raise TypeError("to_scipy needs concrete arrays. Call it outside jit, grad and vmap.")
+    checks.check_not_stacked(graph.senders)
     values, senders, receivers = jax.device_get((data, graph.senders, graph.receivers))
     if values.dtype in (jnp.float16, jnp.bfloat16):
         values = values.astype(np.float32)
@@ -53,14 +55,15 @@ def from_jax(a: Any) -> Compressed:
             f"sparse and {a.n_dense} dense axes. For a batch, use jax.vmap."
         )
     rows, columns = a.shape
-    if isinstance(a, BCSR):
-        return (a.data, _mark_padding(a.indices, columns), a.indptr), (rows, columns)
-    graph, order = Graph.from_edges(
-        senders=_mark_padding(a.indices[:, 1], columns),
-        receivers=_mark_padding(a.indices[:, 0], rows),
-        num_senders=columns,
-        num_receivers=rows,
-    ).sorted()
+    with checks.at_once() if checks.is_concrete(a.indices) else contextlib.nullcontext():
+        if isinstance(a, BCSR):
+            return (a.data, _mark_padding(a.indices, columns), a.indptr), (rows, columns)
+        graph, order = Graph.from_edges(
+            senders=_mark_padding(a.indices[:, 1], columns),
+            receivers=_mark_padding(a.indices[:, 0], rows),
+            num_senders=columns,
+            num_receivers=rows,
+        ).sorted()
     data = a.data.at[order].get(unique_indices=True)
     return (data, graph.senders, graph.by_receiver._offsets), (rows, columns)
 
@@ -81,6 +84,6 @@ def to_bcoo(graph: Graph, data: jax.Array) -> Any:
 
 
 def _mark_padding(indices: jax.Array, size: int) -> jax.Array:
-    """JAX pads with indices past the end."""
+    """JAX pads with indices past the end, and counts negative ones from it."""
     indices = indices.astype(jnp.int64 if indices.dtype.itemsize == 8 else jnp.int32)
-    return jnp.where(indices >= size, -1, indices)
+    return jnp.where((indices >= size) | (indices < -size), -1, indices % max(size, 1))

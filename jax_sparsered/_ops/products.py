@@ -76,6 +76,16 @@ def as_operand(name: str, value: Any) -> jax.Array:
         ) from None
 
 
+def as_fill(fill_value: ArrayLike, out: jax.Array) -> jax.Array:
+    fill = jnp.asarray(fill_value, out.dtype)
+    try:
+        return jnp.broadcast_to(fill, out.shape)
+    except ValueError:
+        raise ValueError(
+            f"fill_value has shape {fill.shape}, but must broadcast to the result's {out.shape}."
+        ) from None
+
+
 def check_nodes(name: str, array: jax.Array, size: int, description: str) -> None:
     if array.shape[:1] != (size,):
         raise ValueError(
@@ -107,7 +117,7 @@ def _spmm(
     if fill_value is None:
         return out
     has_edges = jnp.expand_dims(graph.in_degree > 0, tuple(range(1, out.ndim)))
-    return jnp.where(has_edges, out, jnp.asarray(fill_value, out.dtype))
+    return jnp.where(has_edges, out, as_fill(fill_value, out))
 
 
 def _head_axes(values: jax.Array, x: jax.Array, num_edges: int) -> tuple[int, ...]:
@@ -137,4 +147,4 @@ def _sddmm(
     out = sample(pattern_of(graph), left, right).reshape(graph.num_edges, *heads)
     if fill_value is None:
         return out
-    return graph.by_receiver.where(out, jnp.asarray(fill_value, out.dtype))
+    return graph.by_receiver.where(out, as_fill(fill_value, out))

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sparsered._structures.checks import Indices, is_concrete
+from jax_sparsered._structures.checks import Indices, at_once, is_concrete
 
 Structure = TypeVar("Structure")
 
@@ -32,7 +32,7 @@ def build(
     arrays = tuple(_cast(x, dtype) if isinstance(x, np.ndarray) else x for x in arrays)
     if not is_concrete(*given):
         return _on_device(arrays, builder, dtype, tuple(sizes.items()))
-    with jax.core.eval_context():
+    with at_once():
         if all(isinstance(array, np.ndarray) for array in given):
             return jax.device_put(builder(*arrays, **sizes))
         return _on_device(arrays, builder, dtype, tuple(sizes.items()))
@@ -56,7 +56,13 @@ def _index_type(arrays: list[Indices], entries: int) -> np.dtype:
 
 
 def _cast(array: Any, dtype: np.dtype) -> Any:
-    return array.astype(bool if array.dtype == bool else dtype)
+    if array.dtype == bool:
+        return array.astype(bool)
+    narrowed = array.astype(dtype)
+    if array.dtype.itemsize <= dtype.itemsize:
+        return narrowed
+    # Beside a traced argument, these ids were never checked. They must not wrap into range.
+    return array.__array_namespace__().where(narrowed == array, narrowed, -1)
 
 
 def running_max(array: Any) -> Any:

@@ -1,6 +1,8 @@
 """Checks on what users pass to constructors. Values are checked only where they are concrete."""
 
+import contextlib
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -13,6 +15,14 @@ Indices = np.ndarray | jax.Array
 
 def is_concrete(*arrays: Any) -> bool:
     return not any(isinstance(array, jax.core.Tracer) for array in arrays)
+
+
+@contextlib.contextmanager
+def at_once() -> Iterator[None]:
+    """Computes on concrete arrays now, even inside ``jit`` or ``shard_map``."""
+    no_mesh = jax.sharding.AbstractMesh((), ())
+    with jax.core.eval_context(), jax.sharding.use_abstract_mesh(no_mesh):
+        yield
 
 
 def as_size(name: str, value: Any, limit: int = _native.cpu.max_segments) -> int:
@@ -61,6 +71,13 @@ def check_same_length(name: str, array: Indices, other_name: str, other: Indices
         )
 
 
+def check_not_stacked(ids: jax.Array) -> None:
+    if ids.ndim != 1:
+        raise ValueError(
+            f"This structure is a stack of {ids.shape[:-1]} structures. Map over it with jax.vmap."
+        )
+
+
 def check_entries(name: str, array: jax.Array, size: int) -> None:
     if array.shape[:1] != (size,):
         raise ValueError(
@@ -75,7 +92,7 @@ def check_range(
     if not is_concrete(ids, mask) or ids.size == 0:
         return
     # Sound ids, the usual case, need not leave their device.
-    with jax.core.eval_context():
+    with at_once():
         if int(ids.min()) >= -1 and int(ids.max()) < bound:
             return
     ids = np.asarray(ids)

@@ -144,6 +144,7 @@ def check_graph(graph: Any) -> None:
             f"graph must be a Graph, but is a {type(graph).__name__}. "
             "Use Graph.from_edges, or a matrix's .graph."
         )
+    checks.check_not_stacked(graph.senders)
 
 
 def num_nodes(graph: Graph, operation: str) -> int:
@@ -160,11 +161,7 @@ def is_row_ordered(graph: Graph) -> bool:
 
 
 def pattern_of(graph: Graph) -> Pattern:
-    if graph.senders.ndim != 1:
-        raise ValueError(
-            f"This structure is a stack of {graph.senders.shape[:-1]} structures. "
-            "Map over it with jax.vmap."
-        )
+    checks.check_not_stacked(graph.senders)
 
     def rows(graph: Graph) -> Side:
         columns = graph.senders if graph._sorted_senders is None else graph._sorted_senders
@@ -179,7 +176,8 @@ def sum_by_receiver(graph: Graph, values: jax.Array) -> jax.Array:
     shape = (graph.shape[0], *values.shape[1:])
     if not jnp.issubdtype(values.dtype, jnp.inexact):  # exact, so the order does not matter
         sums = jnp.zeros(shape, values.dtype).at[graph.receivers]
-        return sums.add(values, mode="drop", wrap_negative_indices=False)
+        add = sums.max if values.dtype == bool else sums.add
+        return add(values, mode="drop", wrap_negative_indices=False)
     heads = math.prod(values.shape[1:])
     ones = jnp.ones((graph.shape[1], heads, 1), jnp.finfo(values.dtype).dtype)
 
