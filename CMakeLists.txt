@@ -27,8 +27,13 @@ find_python_package(jaxlib_dir jaxlib)
 ask_python(reason_to_skip_cuda ${PROJECT_SOURCE_DIR}/build_backend/sparsered_build.py)
 
 # The modules form a top-level package of their own, so a checkout's jax_sparsered/ cannot hide them.
-function(add_backend name)
-  add_library(${name}_kernels STATIC ${ARGN})
+function(add_backend name suffix no_fused_multiply_add)
+  set(folder cpp/sparsered/${name})
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.${suffix})
+  add_library(${name}_kernels STATIC ${sources})
+  # A backward pass finds the greatest message by computing it again, which must give the same bits.
+  set_source_files_properties(${folder}/summarize.${suffix} ${folder}/cotangents.${suffix}
+                              PROPERTIES COMPILE_OPTIONS ${no_fused_multiply_add})
   target_include_directories(${name}_kernels PUBLIC cpp)
   set_target_properties(${name}_kernels PROPERTIES COMPILE_WARNING_AS_ERROR ${SPARSERED_WERROR})
   nanobind_add_module(${name} STABLE_ABI cpp/ffi/${name}_module.cc)
@@ -37,10 +42,15 @@ function(add_backend name)
   install(TARGETS ${name} LIBRARY DESTINATION _sparsered_native)
 endfunction()
 
-add_backend(cpu cpp/sparsered/cpu/fold.cc cpp/sparsered/cpu/group.cc cpp/sparsered/cpu/sample.cc)
+add_backend(cpu cc -ffp-contract=off)
 # Wide vectors cross no real call boundary, so the warning about their ABI does not apply.
-target_compile_options(cpu_kernels PRIVATE -Wall -Wextra -Wno-psabi -ffp-contract=fast)
+target_compile_options(cpu_kernels PRIVATE -Wall -Wextra -Wno-psabi -ffp-contract=fast -fwrapv)
 target_compile_definitions(cpu PRIVATE SPARSERED_CUDA_STATUS="${reason_to_skip_cuda}")
+
+install(FILES cpp/sparsered/core/compose.h cpp/sparsered/core/numbers.h cpp/sparsered/core/portable.h
+              cpp/sparsered/core/states.h DESTINATION _sparsered_native/include/sparsered/core)
+install(FILES cpp/sparsered/cuda/block.cuh cpp/sparsered/cuda/halves.cuh cpp/sparsered/cuda/warp.cuh
+        DESTINATION _sparsered_native/include/sparsered/cuda)
 
 if(reason_to_skip_cuda)
   message(STATUS "Building without CUDA: ${reason_to_skip_cuda}")
@@ -70,7 +80,7 @@ if(NOT CMAKE_CUDA_ARCHITECTURES)
 endif()
 enable_language(CUDA)
 
-add_backend(cuda cpp/sparsered/cuda/fold.cu cpp/sparsered/cuda/group.cu cpp/sparsered/cuda/sample.cu)
+add_backend(cuda cu -fmad=false)
 target_include_directories(cuda SYSTEM PRIVATE ${toolkit_dir}/include)
 list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
 target_compile_definitions(cuda PRIVATE SPARSERED_CUDA_ARCHITECTURES="${architectures}")

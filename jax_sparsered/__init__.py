@@ -1,9 +1,17 @@
-"""Fast, differentiable sparse products for JAX, on CUDA and the CPU."""
+"""Fast, differentiable sparse products and reductions for JAX, on CUDA and the CPU."""
 
-from jax_sparsered._matrices.csr import CSR, csrmm
-from jax_sparsered._native import __version__, build_info
+from jax_sparsered._matrices.csr import CSR, csr_reduce, csrmm
+from jax_sparsered._native import __version__, build_info, get_include
 from jax_sparsered._ops.normalize import gcn_norm
 from jax_sparsered._ops.products import sddmm, spmm
+from jax_sparsered._ops.scatter import fused_scatter_reduce, scatter_reduce
+from jax_sparsered._ops.segments import (
+    edge_softmax,
+    gather,
+    reduce,
+    segment_reduce,
+    segment_softmax,
+)
 from jax_sparsered._structures.graph import Graph
 from jax_sparsered._structures.segments import Segments
 
@@ -13,8 +21,17 @@ __all__ = [
     "Segments",
     "__version__",
     "build_info",
+    "csr_reduce",
     "csrmm",
+    "edge_softmax",
+    "fused_scatter_reduce",
+    "gather",
     "gcn_norm",
+    "get_include",
+    "reduce",
+    "scatter_reduce",
     "sddmm",
+    "segment_reduce",
+    "segment_softmax",
     "spmm",
 ]

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.metadata
+import pathlib
 from types import ModuleType
 from typing import Any
 
@@ -62,6 +63,11 @@ def _why_cuda_is_not_live() -> str | None:
     except RuntimeError as error:
         return f"JAX has no CUDA device ({error}). Install `jax[cuda13]` and check JAX_PLATFORMS."
     return None
+
+
+def get_include() -> str:
+    """The folder to pass to nvcc's ``-I`` for ``sparsered/cuda/warp.cuh`` and ``block.cuh``."""
+    return str(pathlib.Path(str(cpu.__file__)).parent / "include")
 
 
 def build_info() -> dict[str, Any]:

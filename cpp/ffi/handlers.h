@@ -1,135 +1,180 @@
 // XLA FFI handlers, each written once over a back end.
-//
-// Every array has one leading batch axis, of the result's length or of 1. An optional operand that
-// is left out arrives empty. The last result is scratch, of the size that the back end asks for.
 #pragma once
 
-#include <initializer_list>
-#include <stdexcept>
-#include <string>
-
-#include "sparsered/core/arguments.h"
-#include "xla/ffi/api/ffi.h"
+#include "ffi/call.h"
 
 namespace sparsered::ffi {
 
-using Buffer = xla::ffi::AnyBuffer;
-using Result = xla::ffi::Result<Buffer>;
-using xla::ffi::DataType;
-
-// The Python layer explains mistakes to users. These checks keep any other caller in bounds.
-inline void require(bool condition, const char* what) {
-  if (!condition) throw std::invalid_argument(std::string("jax_sparsered: ") + what);
-}
-
-inline int64_t extent(const Buffer& buffer, size_t axis) {
-  require(axis < buffer.dimensions().size(), "an array has too few axes");
-  return buffer.dimensions()[axis];
-}
-
-inline Operand operand(const Buffer& buffer, DataType type, int64_t batch,
-                       std::initializer_list<int64_t> shape) {
-  require(buffer.element_type() == type, "arrays differ in type");
-  require(buffer.dimensions().size() == shape.size() + 1, "an array has the wrong rank");
-  int64_t size = 1, axis = 0;
-  for (const int64_t length : shape) {
-    require(length > 0 && extent(buffer, ++axis) == length, "an array has the wrong shape");
-    size *= length;
-  }
-  require(extent(buffer, 0) == 1 || extent(buffer, 0) == batch, "batch sizes differ");
-  return {buffer.untyped_data(), extent(buffer, 0) == 1 ? 0 : size};
-}
-
-inline Operand optional_operand(const Buffer& buffer, DataType type, int64_t batch,
-                                std::initializer_list<int64_t> shape) {
-  return buffer.element_count() ? operand(buffer, type, batch, shape) : Operand{};
-}
-
-inline void* result(const Buffer& buffer, DataType type, int64_t batch,
-                    std::initializer_list<int64_t> shape) {
-  require(batch > 0 && extent(buffer, 0) == batch, "a result has the wrong batch size");
-  operand(buffer, type, batch, shape);
-  return buffer.untyped_data();
-}
-
-inline void* scratch_of(const Buffer& buffer, int64_t bytes) {
-  require(static_cast<int64_t>(buffer.size_bytes()) >= bytes, "the scratch is too small");
-  return buffer.untyped_data();
-}
-
-inline bool is_wide(DataType index, int64_t entries) {
-  require(index == DataType::S32 || index == DataType::S64, "indices must be int32 or int64");
-  require(index == DataType::S64 || entries <= INT32_MAX, "this many entries need int64 indices");
-  return index == DataType::S64;
-}
-
-inline DType dtype_of(DataType type) {
-  switch (type) {
-    case DataType::F16: return DType::kFloat16;
-    case DataType::BF16: return DType::kBFloat16;
-    case DataType::F32: return DType::kFloat32;
-    default: require(type == DataType::F64, "values must be real floats"); return DType::kFloat64;
-  }
-}
-
 // `gathered` is the dense operand that columns index.
-inline ProductArgs product_args(const Buffer& offsets, const Buffer& milestones,
-                                const Buffer& columns, const Buffer& order, const Buffer& gathered,
-                                const Buffer& out) {
-  const ProductShape shape{.batch = extent(out, 0),
-                           .segments = extent(offsets, 1) - 1,
-                           .entries = extent(columns, 1),
+inline ProductShape product_shape(const Call& call, int64_t segments, int64_t entries,
+                                  const Buffer& gathered, DataType type) {
+  const ProductShape shape{.batch = extent(call.out(0), 0),
+                           .segments = segments,
+                           .entries = entries,
                            .columns = extent(gathered, 1),
                            .heads = extent(gathered, 2),
                            .features = extent(gathered, 3),
-                           .dtype = dtype_of(out.element_type())};
+                           .dtype = dtype_of(type)};
   require(shape.segments <= kMaxSegments && shape.columns <= kMaxSegments, "too many nodes");
   require(shape.width() <= kMaxWidth, "too many features");
-  const DataType index = offsets.element_type();
-  const int64_t num_milestones = ceil_div(shape.segments + shape.entries, kMilestoneSpacing);
-  return {shape,
-          operand(offsets, index, shape.batch, {shape.segments + 1}),
-          operand(milestones, index, shape.batch, {num_milestones}),
-          operand(columns, index, shape.batch, {shape.entries}),
-          optional_operand(order, index, shape.batch, {shape.entries}),
-          is_wide(index, shape.entries),
-          static_cast<uint32_t>(shape.width() * storage_bytes(shape.dtype))};
+  return shape;
+}
+
+// From the first five operands: offsets, milestones, columns, order and the gathered array.
+inline ProductArgs product_args(const Call& call, DataType type) {
+  const ProductShape s =
+      product_shape(call, extent(call.in(0), 1) - 1, extent(call.in(2), 1), call.in(4), type);
+  const DataType index = call.in(0).element_type();
+  const int64_t num_milestones = ceil_div(s.segments + s.entries, kMilestoneSpacing);
+  return {s,
+          operand(call.in(0), index, s.batch, {s.segments + 1}),
+          operand(call.in(1), index, s.batch, {num_milestones}),
+          operand(call.in(2), index, s.batch, {s.entries}),
+          optional_operand(call.in(3), index, s.batch, {s.entries}),
+          is_wide(index, s.entries),
+          static_cast<uint32_t>(s.width() * storage_bytes(s.dtype)),
+          static_cast<int32_t>(s.columns)};
+}
+
+inline Operand rows_of(const Buffer& buffer, DataType type, const ProductShape& s, int64_t rows) {
+  return operand(buffer, type, s.batch, {rows, s.heads, s.features});
+}
+
+inline Operand values_of(const Buffer& buffer, DataType type, const ProductShape& s) {
+  return optional_operand(buffer, type, s.batch, {s.entries, s.heads});
+}
+
+inline void* segment_result(const Buffer& buffer, DataType type, const ProductShape& s) {
+  return result(buffer, type, s.batch, {s.segments, s.heads, s.features});
 }
 
 template <class Backend>
-void fold(const Backend& backend, Buffer offsets, Buffer milestones, Buffer columns, Buffer order,
-          Buffer x, Buffer values, Result out, Result scratch) {
-  const ProductArgs product = product_args(offsets, milestones, columns, order, x, *out);
+void fold(const Backend& backend, const Call& call) {
+  const DataType type = real(call.out(0).element_type());
+  const ProductArgs product = product_args(call, type);
   const ProductShape& s = product.shape;
-  const DataType type = out->element_type();
-  const FoldArgs args{product, operand(x, type, s.batch, {s.columns, s.heads, s.features}),
-                      optional_operand(values, type, s.batch, {s.entries, s.heads}),
-                      result(*out, type, s.batch, {s.segments, s.heads, s.features})};
-  backend.run(args, scratch_of(*scratch, Backend::fold_scratch_bytes(s)));
+  const FoldArgs args{product, rows_of(call.in(4), type, s, s.columns),
+                      values_of(call.in(5), type, s), segment_result(call.out(0), type, s)};
+  backend.run(args, call.scratch(Backend::fold_scratch_bytes(s)));
 }
 
 template <class Backend>
-void sample(const Backend& backend, Buffer offsets, Buffer milestones, Buffer columns, Buffer order,
-            Buffer right, Buffer left, Result out, Result scratch) {
-  const ProductArgs product = product_args(offsets, milestones, columns, order, right, *out);
+void sample(const Backend& backend, const Call& call) {
+  const DataType type = real(call.out(0).element_type());
+  const ProductArgs product = product_args(call, type);
   const ProductShape& s = product.shape;
-  const DataType type = out->element_type();
-  const SampleArgs args{product, operand(left, type, s.batch, {s.segments, s.heads, s.features}),
-                        operand(right, type, s.batch, {s.columns, s.heads, s.features}),
-                        result(*out, type, s.batch, {s.entries, s.heads})};
-  backend.run(args, scratch_of(*scratch, Backend::sample_scratch_bytes(s)));
+  const SampleArgs args{product, rows_of(call.in(5), type, s, s.segments),
+                        rows_of(call.in(4), type, s, s.columns),
+                        result(call.out(0), type, s.batch, {s.entries, s.heads})};
+  backend.run(args, call.scratch(Backend::sample_scratch_bytes(s)));
 }
 
 template <class Backend>
-void group(const Backend& backend, Buffer ids, Result offsets, Result order, Result scratch) {
+void group(const Backend& backend, const Call& call) {
+  const Buffer ids = call.in(0);
   const DataType index = ids.element_type();
-  const GroupShape s{extent(ids, 0), extent(*offsets, 1) - 1, extent(ids, 1),
+  const GroupShape s{extent(ids, 0), extent(call.out(0), 1) - 1, extent(ids, 1),
                      is_wide(index, extent(ids, 1))};
   require(s.segments <= kMaxSegments, "too many segments");
   const GroupArgs args{s, operand(ids, index, s.batch, {s.entries}).data,
-                       result(*offsets, index, s.batch, {s.segments + 1}),
-                       result(*order, index, s.batch, {s.entries})};
-  backend.run(args, scratch_of(*scratch, Backend::group_scratch_bytes(s)));
+                       result(call.out(0), index, s.batch, {s.segments + 1}),
+                       result(call.out(1), index, s.batch, {s.entries})};
+  backend.run(args, call.scratch(Backend::group_scratch_bytes(s)));
+}
+
+// Reductions hold counts and positions in 32 bits.
+inline Combine combine_of(const Call& call, const Operand& values, const ProductShape& s) {
+  require(s.entries <= INT32_MAX, "too many entries");
+  const auto how = choice<Combine>(call.attribute("combine"), kCombineNames);
+  require((how == Combine::kNone) == (values.data == nullptr), "values and combine go together");
+  require(values.data || s.heads == 1, "only values have heads");
+  return how;
+}
+
+// Results come in the order of their statistics.
+inline void set_statistics(SummaryArgs& args, const Call& call, DataType type) {
+  args.statistics = call.attribute("statistics");
+  for (int which = 0, next = 0; which < kNumStatistics; ++which) {
+    const DataType own = which < kFirstIntegerStatistic ? accumulator_of(type) : DataType::S32;
+    const bool wanted = args.statistics >> which & 1;
+    args.out[which] = wanted ? segment_result(call.out(next++), own, args.shape) : nullptr;
+  }
+}
+
+template <class Backend>
+void summarize(const Backend& backend, const Call& call) {
+  const DataType type = call.in(4).element_type();
+  SummaryArgs args{product_args(call, type)};
+  const ProductShape& s = args.shape;
+  args.per_entry = call.attribute("per_entry");
+  args.x = rows_of(call.in(4), type, s, args.per_entry ? s.entries : s.columns);
+  args.values = values_of(call.in(5), type, s);
+  args.combine = combine_of(call, args.values, s);
+  require(!args.per_entry || !args.values.data, "per-entry data takes no values");
+  if (args.per_entry) args.column_bound = INT32_MAX;
+  set_statistics(args, call, type);
+  backend.run(args, call.scratch(Backend::summarize_scratch_bytes(args.summary_shape())));
+}
+
+template <class Backend>
+void dense(const Backend& backend, const Call& call) {
+  const Buffer x = call.in(0);
+  DenseArgs args{};
+  args.shape = product_shape(call, extent(call.out(0), 1), extent(x, 1), x, x.element_type());
+  const ProductShape& s = args.shape;
+  args.x = operand(x, x.element_type(), s.batch, {s.entries, 1, 1});
+  set_statistics(args, call, x.element_type());
+  require(s.segments > 0 && s.entries % s.segments == 0, "rows differ in length");
+  require(extent(x, 0) == s.batch, "batch sizes differ");
+  backend.run(args, call.scratch(Backend::dense_scratch_bytes(args.summary_shape())));
+}
+
+// Term `i` of those whose scale and anchor follow each other from operand `first` onwards.
+inline Term term_of(const Call& call, size_t first, size_t i, DataType type, const ProductShape& s,
+                    int64_t rows) {
+  const auto weights = call.attribute<xla::ffi::Span<const int64_t>>("weights");
+  require(i < weights.size(), "a term has no weight");
+  return {choice<Weight>(weights[i], kWeightNames),
+          rows_of(call.in(first + 2 * i + 1), accumulator_of(type), s, rows),
+          rows_of(call.in(first + 2 * i), accumulator_of(type), s, rows)};
+}
+
+template <class Backend>
+void pull(const Backend& backend, const Call& call) {
+  const DataType type = real(call.in(6).element_type());
+  const ProductArgs product = product_args(call, type);
+  const ProductShape& s = product.shape;
+  const FoldArgs fold{product, rows_of(call.in(6), type, s, s.segments),
+                      values_of(call.in(7), type, s),
+                      segment_result(call.out(0), accumulator_of(type), s)};
+  PullArgs args{fold, operand(call.in(8), call.in(0).element_type(), s.batch, {s.entries}),
+                combine_of(call, fold.values, s), term_of(call, 4, 0, type, s, s.columns),
+                product.row_bytes};
+  args.row_bytes = s.width() * storage_bytes(dtype_of(accumulator_of(type)));
+  backend.run(args, call.scratch(Backend::pull_scratch_bytes(s)));
+}
+
+template <class Backend>
+void weigh(const Backend& backend, const Call& call) {
+  const DataType index = call.in(0).element_type(), type = real(call.in(3).element_type());
+  WeighArgs args{
+      product_shape(call, extent(call.in(5), 1), extent(call.in(0), 1), call.in(3), type)};
+  const ProductShape& s = args.shape;
+  args.wide_indices = is_wide(index, s.entries);
+  args.rows = operand(call.in(0), index, s.batch, {s.entries});
+  args.columns = optional_operand(call.in(1), index, s.batch, {s.entries});
+  args.order = optional_operand(call.in(2), index, s.batch, {s.entries});
+  args.x = rows_of(call.in(3), type, s, args.columns.data ? s.columns : s.entries);
+  args.values = values_of(call.in(4), type, s);
+  require(!args.columns.data == !args.values.data, "columns and values go together");
+  args.combine = combine_of(call, args.values, s);
+  args.num_terms = (call.operands.size() - 5) / 2;
+  require(args.num_terms <= WeighArgs::kMaxTerms, "too many terms");
+  for (int i = 0; i < args.num_terms; ++i) args.terms[i] = term_of(call, 5, i, type, s, s.segments);
+  args.out = args.values.data
+                 ? result(call.out(0), type, s.batch, {s.entries, s.heads})
+                 : result(call.out(0), type, s.batch, {s.entries, s.heads, s.features});
+  backend.run(args);
 }
 
 }  // namespace sparsered::ffi

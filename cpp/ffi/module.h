@@ -6,56 +6,64 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 
 #include <exception>
-#include <map>
 
 #include "ffi/handlers.h"
 
 namespace sparsered::ffi {
 
-// Adds the buffers to `binding` one at a time, and then binds it to `body`.
-template <bool kReplayable, int kArguments, int kResults, class Binding, class Body>
-auto bind_buffers(Binding&& binding, Body body) {
-  if constexpr (kArguments > 0) {
-    return bind_buffers<kReplayable, kArguments - 1, kResults>(
-        std::move(binding).template Arg<Buffer>(), body);
-  } else if constexpr (kResults > 0) {
-    return bind_buffers<kReplayable, 0, kResults - 1>(std::move(binding).template Ret<Buffer>(),
-                                                      body);
-  } else if constexpr (kReplayable) {
-    return binding.To(body, {xla::ffi::Traits::kCmdBufferCompatible});
-  } else {
-    return binding.To(body);
-  }
-}
-
-template <class Platform, auto kHandler, int kArguments, int kResults>
-XLA_FFI_Error* call(XLA_FFI_CallFrame* frame) {
-  const auto guarded = [](auto context, auto... buffers) -> xla::ffi::Error {
-    try {
-      kHandler(Platform::backend(context), buffers...);
-      return xla::ffi::Error::Success();
-    } catch (const std::exception& error) {
-      return xla::ffi::Error::Internal(error.what());
-    }
-  };
+template <class Platform, auto kHandler>
+XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
   // Never destroyed, since XLA's threads may outlive this module's statics.
-  static auto* const handler = bind_buffers<Platform::kReplayable, kArguments, kResults>(
-                                   xla::ffi::Ffi::Bind().Ctx<typename Platform::Context>(), guarded)
-                                   .release();
+  static auto* const handler = [] {
+    const auto guarded = [](auto context, auto... parts) -> xla::ffi::Error {
+      try {
+        kHandler(Platform::backend(context), Call{parts...});
+        return xla::ffi::Error::Success();
+      } catch (const std::exception& error) {
+        return xla::ffi::Error::Internal(error.what());
+      }
+    };
+    auto binding = xla::ffi::Ffi::Bind()
+                       .Ctx<typename Platform::Context>()
+                       .RemainingArgs()
+                       .RemainingRets()
+                       .Attrs();
+    if constexpr (Platform::kReplayable) {
+      return binding.To(guarded, {xla::ffi::Traits::kCmdBufferCompatible}).release();
+    } else {
+      return binding.To(guarded).release();
+    }
+  }();
   return handler->Call(frame);
 }
 
-// Lets Python call a function of a ProductShape by the shape's fields.
+// A ProductShape's fields, as Python gives them.
+using Sizes = std::tuple<int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, std::string>;
+
+inline ProductShape shape_of(const Sizes& sizes) {
+  const auto& [batch, segments, entries, columns, heads, features, dtype] = sizes;
+  const int64_t number = std::ranges::find(kDTypeNames, dtype) - kDTypeNames;
+  return {batch, segments, entries, columns, heads, features, choice<DType>(number, kDTypeNames)};
+}
+
 template <int64_t (*kBytes)(const ProductShape&)>
-int64_t product_scratch_bytes(int64_t batch, int64_t segments, int64_t entries, int64_t columns,
-                              int64_t heads, int64_t features, const std::string& dtype) {
-  static const std::map<std::string, DType> dtypes{{"float16", DType::kFloat16},
-                                                   {"bfloat16", DType::kBFloat16},
-                                                   {"float32", DType::kFloat32},
-                                                   {"float64", DType::kFloat64}};
-  return kBytes({batch, segments, entries, columns, heads, features, dtypes.at(dtype)});
+int64_t product_scratch_bytes(const Sizes& sizes) {
+  return kBytes(shape_of(sizes));
+}
+
+template <int64_t (*kBytes)(const SummaryShape&)>
+int64_t summary_scratch_bytes(const Sizes& sizes, uint32_t statistics, bool per_entry) {
+  return kBytes({shape_of(sizes), statistics, per_entry});
+}
+
+template <size_t kCount>
+nanobind::list list_of(const char* const (&names)[kCount]) {
+  nanobind::list list;
+  for (const char* name : names) list.append(name);
+  return list;
 }
 
 template <class Platform>
@@ -65,16 +73,29 @@ void define_module(nanobind::module_& module) {
     return nanobind::capsule(reinterpret_cast<void*>(handler));
   };
   nanobind::dict targets;
-  targets["fold"] = capsule(call<Platform, fold<Backend>, 6, 2>);
-  targets["sample"] = capsule(call<Platform, sample<Backend>, 6, 2>);
-  targets["group"] = capsule(call<Platform, group<Backend>, 1, 3>);
+  targets["fold"] = capsule(handle<Platform, fold<Backend>>);
+  targets["sample"] = capsule(handle<Platform, sample<Backend>>);
+  targets["group"] = capsule(handle<Platform, group<Backend>>);
+  targets["summarize"] = capsule(handle<Platform, summarize<Backend>>);
+  targets["pull"] = capsule(handle<Platform, pull<Backend>>);
+  targets["weigh"] = capsule(handle<Platform, weigh<Backend>>);
+  if constexpr (requires { Backend::dense_scratch_bytes; }) {
+    targets["dense"] = capsule(handle<Platform, dense<Backend>>);
+    module.def("dense_scratch_bytes", summary_scratch_bytes<Backend::dense_scratch_bytes>);
+  }
   module.attr("targets") = targets;
   module.attr("max_segments") = kMaxSegments;
   module.attr("max_width") = kMaxWidth;
   module.attr("milestone_spacing") = kMilestoneSpacing;
+  module.attr("statistics") = list_of(kStatisticNames);
+  module.attr("first_integer_statistic") = kFirstIntegerStatistic;
+  module.attr("combines") = list_of(kCombineNames);
+  module.attr("weights") = list_of(kWeightNames);
 
   module.def("fold_scratch_bytes", product_scratch_bytes<Backend::fold_scratch_bytes>);
   module.def("sample_scratch_bytes", product_scratch_bytes<Backend::sample_scratch_bytes>);
+  module.def("pull_scratch_bytes", product_scratch_bytes<Backend::pull_scratch_bytes>);
+  module.def("summarize_scratch_bytes", summary_scratch_bytes<Backend::summarize_scratch_bytes>);
   module.def("group_scratch_bytes",
              [](int64_t batch, int64_t segments, int64_t entries, bool wide) {
                return Backend::group_scratch_bytes({batch, segments, entries, wide});

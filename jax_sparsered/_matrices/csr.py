@@ -8,7 +8,10 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jax_sparsered._matrices import dense, foreign
-from jax_sparsered._ops.products import as_operand, check_nodes, sddmm, spmm
+from jax_sparsered._ops.arguments import as_operand, check_choice, check_nodes
+from jax_sparsered._ops.products import sddmm, spmm
+from jax_sparsered._ops.reducers import Reduce
+from jax_sparsered._ops.segments import segment_reduce
 from jax_sparsered._structures import checks
 from jax_sparsered._structures.building import build
 from jax_sparsered._structures.graph import Graph, graph_from_csr, is_row_ordered
@@ -215,25 +218,39 @@ class CSR:
         return self._of(jnp.asarray(self._data).at[order].get(unique_indices=True), graph)
 
 
-def csrmm(a: CSR, x: ArrayLike, *, reduce: str = "sum") -> jax.Array:
+def csrmm(a: CSR, x: ArrayLike, *, reduce: Reduce = "sum") -> Any:
     """The product ``a @ x``, which contracts ``x``'s first axis.
 
     Args:
         a: A CSR matrix or its transpose.
         x: ``[a.shape[1], ...]``.
-        reduce: How a row's products merge: ``"sum"``.
+        reduce: How the products of a row's stored entries merge, as in ``segment_reduce``.
 
     Returns:
-        ``[a.shape[0], ...]``, in the promoted type of ``a`` and ``x``.
+        ``[a.shape[0], ...]``, or a tuple of them.
     """
+    _check_matrix(a)
+    x = as_operand("x", x)
+    check_nodes("x", x, a.shape[1], "columns of a")
+    return spmm(a.graph, x, a.data, reduce=reduce)
+
+
+def csr_reduce(a: CSR, reduce: Reduce = "sum", *, axis: int = 1) -> Any:
+    """Reduces the stored entries of each row, or of each column if ``axis`` is 0.
+
+    ``reduce`` is as in ``segment_reduce``; argmin and argmax give positions in ``a.data``.
+    """
+    _check_matrix(a)
+    check_choice("axis", axis, (0, 1, -1, -2))
+    return segment_reduce(a.data, a.graph.by_receiver if axis % 2 else a.graph.by_sender, reduce)
+
+
+def _check_matrix(a: Any) -> None:
     if not isinstance(a, CSR):
         raise TypeError(
             f"a must be a CSR, but is a {type(a).__name__}. Convert it with CSR.from_scipy, "
             "CSR.from_dense or CSR.from_jax."
         )
-    x = as_operand("x", x)
-    check_nodes("x", x, a.shape[1], "columns of a")
-    return spmm(a.graph, x, a.data, reduce=reduce)
 
 
 def _check_precision(precision: jax.lax.PrecisionLike) -> None:

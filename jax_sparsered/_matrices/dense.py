@@ -84,7 +84,8 @@ def expand(graph: Graph, data: jax.Array) -> jax.Array:
     """The dense matrix of a graph whose edges are in row order."""
     # A scatter would add duplicates in any order, so each run of them is first summed into its
     # first entry. Sorting row-ordered entries by column is what brings them together.
-    *_, rows, order = pattern_of(graph).columns
+    by_column = pattern_of(graph).columns
+    rows, order = by_column.columns, by_column.order
     assert order is not None
     columns = graph.senders[order]
     slots = jnp.arange(len(order), dtype=order.dtype)

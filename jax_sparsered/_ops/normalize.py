@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from jax_sparsered._ops.products import as_operand, sddmm
+from jax_sparsered._ops.arguments import as_operand
+from jax_sparsered._ops.products import sddmm
 from jax_sparsered._structures.checks import check_entries
 from jax_sparsered._structures.graph import Graph, check_graph, num_nodes, sum_by_receiver
 

@@ -1,5 +1,6 @@
 """Products of a graph with dense operands."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,7 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sparsered._primitives.promotion import fold, sample
+from jax_sparsered._ops.arguments import as_fill, as_operand, check_choice, check_nodes, is_zero
+from jax_sparsered._ops.reducers import Reduce, Reduced, Reductions, reduce_messages
+from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._primitives.pattern import Messages, Pattern
+from jax_sparsered._primitives.promotion import sample
+from jax_sparsered._primitives.segmentwise import cleared, gather
+from jax_sparsered._primitives.statistics import COMBINE
 from jax_sparsered._structures.checks import check_entries
 from jax_sparsered._structures.graph import Graph, check_graph, pattern_of
 
@@ -18,91 +25,61 @@ def spmm(
     values: ArrayLike | None = None,
     *,
     combine: str = "mul",
-    reduce: str = "sum",
-    fill_value: ArrayLike | None = None,
-) -> jax.Array:
-    """For each receiver, the sum over its edges of ``values[edge] * x[sender]``.
+    reduce: Reduce = "sum",
+    fill_value: Any = None,
+) -> Any:
+    """For each receiver, reduces ``x[sender]`` combined with ``values[edge]`` over its edges.
 
     Args:
         graph: The edges.
         x: ``[senders, *heads, features]`` or ``[senders]``.
         values: ``[edges, ...]``, whose trailing shape is a prefix of ``x``'s; an axis of 1
-            broadcasts. All ones by default.
-        combine: How a value joins its sender's row: ``"mul"``.
-        reduce: How a receiver's messages merge: ``"sum"``.
-        fill_value: The result for a receiver with no edges, 0 by default.
+            broadcasts. Without them, each message is ``x[sender]``.
+        combine: ``"mul"``, ``"add"``, ``"sub"`` or ``"div"``, with ``x`` on the left.
+        reduce: As in ``segment_reduce``. argmin and argmax give edge positions.
+        fill_value: The result for a receiver with no edges, as in ``segment_reduce``.
 
     Returns:
-        ``[receivers, *x.shape[1:]]``, in the promoted type of ``x`` and ``values``.
+        ``[receivers, *x.shape[1:]]``, or a tuple of them.
     """
     check_graph(graph)
-    _check_choice("combine", combine, ("mul",))
-    _check_choice("reduce", reduce, ("sum", "add"))
-    if values is not None:
-        values = as_operand("values", values)
-    return _spmm(graph, as_operand("x", x), values, fill_value)
+    check_choice("combine", combine, tuple(COMBINE))
+    values = None if values is None else as_operand("values", values)
+    combine = "none" if values is None else combine
+    return _spmm(graph, as_operand("x", x), values, fill_value, combine, Reductions.parse(reduce))
 
 
 def sddmm(
     graph: Graph, left: ArrayLike, right: ArrayLike, *, op: str = "dot", fill_value: ArrayLike = 0
 ) -> jax.Array:
-    """For each edge, the dot product of ``left[receiver]`` and ``right[sender]``.
+    """For each edge, a function of ``left[receiver]`` and ``right[sender]``.
 
     Args:
         graph: The edges.
         left: ``[receivers, *heads, features]`` or ``[receivers]``.
         right: ``[senders, ...]``, with ``left``'s trailing shape.
-        op: How the two rows join: ``"dot"``, which does not conjugate.
+        op: ``"dot"``, which does not conjugate, or ``"mul"``, ``"add"``, ``"sub"`` or ``"div"``.
         fill_value: The result for an absent edge.
 
     Returns:
-        ``[edges, *heads]``, in the promoted type of ``left`` and ``right``.
+        ``[edges, *heads]`` for ``"dot"`` and ``[edges, *heads, features]`` for the others, in the
+        promoted type of ``left`` and ``right``.
     """
     check_graph(graph)
-    _check_choice("op", op, ("dot",))
-    kernel_fills = isinstance(fill_value, int | float) and fill_value == 0
+    check_choice("op", op, ("dot", *COMBINE))
     left, right = as_operand("left", left), as_operand("right", right)
-    return _sddmm(graph, left, right, None if kernel_fills else fill_value)
+    return _sddmm(graph, left, right, None if is_zero(fill_value) else fill_value, op)
 
 
-def as_operand(name: str, value: Any) -> jax.Array:
-    if isinstance(value, jax.Array):
-        return value
-    try:
-        return jnp.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{name} must be a dense array of numbers, but is a {type(value).__name__}: {error}"
-        ) from None
-
-
-def as_fill(fill_value: ArrayLike, out: jax.Array) -> jax.Array:
-    fill = jnp.asarray(fill_value, out.dtype)
-    try:
-        return jnp.broadcast_to(fill, out.shape)
-    except ValueError:
-        raise ValueError(
-            f"fill_value has shape {fill.shape}, but must broadcast to the result's {out.shape}."
-        ) from None
-
-
-def check_nodes(name: str, array: jax.Array, size: int, description: str) -> None:
-    if array.shape[:1] != (size,):
-        raise ValueError(
-            f"{name} has shape {array.shape}, but its first axis must have one element for each "
-            f"of the {size} {description}."
-        )
-
-
-def _check_choice(name: str, choice: Any, accepted: tuple[str, ...]) -> None:
-    if choice not in accepted:
-        raise ValueError(f"{name} is {choice!r}, but must be {' or '.join(map(repr, accepted))}.")
-
-
-@jax.jit
+@functools.partial(jax.jit, static_argnums=(4, 5))
 def _spmm(
-    graph: Graph, x: jax.Array, values: jax.Array | None, fill_value: ArrayLike | None
-) -> jax.Array:
+    graph: Graph,
+    x: jax.Array,
+    values: jax.Array | None,
+    fill_value: Any,
+    combine: str,
+    reductions: Reductions,
+) -> Reduced:
     check_nodes("x", x, graph.shape[1], "senders")
     # The axes along which values vary become the kernel's heads, and the rest its features.
     head_axes = () if values is None else _head_axes(values, x, graph.num_edges)
@@ -112,12 +89,13 @@ def _spmm(
     features = math.prod(x.shape[1 + len(leading) :])
     if values is not None:
         values = jax.lax.reshape(values, (graph.num_edges, heads))
-    out = fold(pattern_of(graph), jax.lax.reshape(x, (len(x), heads, features)), values)
-    out = jnp.moveaxis(out.reshape(len(out), *x.shape[1:]), leading, head_axes)
-    if fill_value is None:
-        return out
-    has_edges = jnp.expand_dims(graph.in_degree > 0, tuple(range(1, out.ndim)))
-    return jnp.where(has_edges, out, as_fill(fill_value, out))
+    messages = Messages(*pattern_of(graph), jax.lax.reshape(x, (len(x), heads, features)), values)
+    results = [
+        jnp.moveaxis(out.reshape(len(out), *x.shape[1:]), leading, head_axes)
+        for out in reduce_messages(messages, combine, reductions.names)
+    ]
+    degrees = jnp.expand_dims(graph.in_degree, tuple(range(1, x.ndim)))
+    return reductions.finish(results, degrees, fill_value)
 
 
 def _head_axes(values: jax.Array, x: jax.Array, num_edges: int) -> tuple[int, ...]:
@@ -131,9 +109,9 @@ def _head_axes(values: jax.Array, x: jax.Array, num_edges: int) -> tuple[int, ..
     return axes
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnums=4)
 def _sddmm(
-    graph: Graph, left: jax.Array, right: jax.Array, fill_value: ArrayLike | None
+    graph: Graph, left: jax.Array, right: jax.Array, fill_value: ArrayLike | None, op: str
 ) -> jax.Array:
     check_nodes("left", left, graph.shape[0], "receivers (rows)")
     check_nodes("right", right, graph.shape[1], "senders (columns)")
@@ -142,9 +120,45 @@ def _sddmm(
             f"left has shape {left.shape} and right has shape {right.shape}, but they must agree "
             "on all axes after the first."
         )
+    pattern = pattern_of(graph)
+    out = _dot(pattern, left, right) if op == "dot" else _elementwise(pattern, left, right, op)
+    return out if fill_value is None else graph.by_receiver.where(out, as_fill(fill_value, out))
+
+
+def _dot(pattern: Pattern, left: jax.Array, right: jax.Array) -> jax.Array:
     *heads, features = left.shape[1:] or (1,)
     left, right = (jax.lax.reshape(x, (len(x), math.prod(heads), features)) for x in (left, right))
-    out = sample(pattern_of(graph), left, right).reshape(graph.num_edges, *heads)
-    if fill_value is None:
-        return out
-    return graph.by_receiver.where(out, as_fill(fill_value, out))
+    return sample(pattern, left, right).reshape(len(pattern.rows.ids), *heads)
+
+
+def _elementwise(pattern: Pattern, left: jax.Array, right: jax.Array, op: str) -> jax.Array:
+    """Each in a form whose backward pass makes no array as large as the result."""
+    dtype = jax.eval_shape(COMBINE[op], left[:0], right[:0]).dtype
+    left, right = left.astype(dtype), right.astype(dtype)
+    if op == "div":
+        return _quotient(pattern, left, right)
+    if op != "mul":
+        return gather(pattern.rows, left) + gather(
+            pattern.columns, -right if op == "sub" else right
+        )
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return _dot(pattern, left[..., None], right[..., None])
+    return gather(pattern.rows, left) * gather(pattern.columns, right)
+
+
+@jax.custom_jvp
+def _quotient(pattern: Pattern, left: jax.Array, right: jax.Array) -> jax.Array:
+    return cleared(pattern.rows, gather(pattern.rows, left) / gather(pattern.columns, right))
+
+
+@_quotient.defjvp
+def _quotient_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    pattern, left, right = primals
+    # A sender without edges may hold anything, and its gradient must stay 0.
+    sends = jnp.expand_dims(pattern.columns.lengths > 0, tuple(range(1, right.ndim)))
+
+    def product(left: jax.Array, right: jax.Array) -> jax.Array:
+        inverse = 1 / jnp.where(sends, right, 1).astype(accumulator(right.dtype))
+        return _elementwise(pattern, left, inverse, "mul").astype(right.dtype)
+
+    return _quotient(*primals), jax.jvp(product, (left, right), tangents[1:])[1]

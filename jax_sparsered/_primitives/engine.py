@@ -8,16 +8,35 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from jax_sparsered import _native
 
 Shape = tuple[int, ...]
+
+
+class Result(NamedTuple):
+    shape: Shape  # without batch axes
+    dtype: np.dtype
+    if_empty: float = 0  # its elements where some operand has none
+
+
+def accumulator(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float32) if dtype in (jnp.float16, jnp.bfloat16) else dtype
+
+
+def check_width(x: jax.Array) -> None:
+    if (width := math.prod(x.shape[1:])) > _native.cpu.max_width:
+        raise ValueError(
+            f"A row has {width} real features, and the limit is {_native.cpu.max_width}. "
+            "Split the features over several calls."
+        )
 
 
 def batch_shape(operands: Sequence[Any]) -> Shape:
@@ -38,38 +57,66 @@ def bind(primitive: Primitive, *operands: jax.Array, **params: Any) -> list[jax.
     return primitive.bind(*alike, **params)
 
 
+def apply(primitive: Primitive, *operands: Any, **params: Any) -> list[jax.Array]:
+    """Binds the leaves of ``operands``, with their structure as the parameter ``tree``."""
+    leaves, tree = jax.tree.flatten(operands)
+    return bind(primitive, *leaves, tree=tree, **params)
+
+
+def over_batch(function: Callable[..., Any], *operands: jax.Array) -> Any:
+    """Maps a function of operands without batch axes over them."""
+    if not (batch := batch_shape(operands)):
+        return function(*operands)
+    axes = [0 if len(operand) == batch[0] else None for operand in operands]
+    mapped = jax.vmap(functools.partial(over_batch, function), axes)
+    return mapped(*(x if axis == 0 else x[0] for x, axis in zip(operands, axes, strict=True)))
+
+
+def shared_axes(operand: Any, result: Any, batch_rank: int) -> tuple[int, ...]:
+    """The batch axes over which the cotangent of ``operand`` is still to be summed."""
+    return tuple(axis for axis in range(batch_rank) if operand.shape[axis] != result.shape[axis])
+
+
+def kernel_sizes(batch: int, side: Any, gathered: jax.Array) -> tuple[Any, ...]:
+    """What a compiled module needs to size a call's scratch."""
+    counts = (side.lengths.shape[1], side.ids.shape[1])
+    return batch, *counts, *gathered.shape[1:], gathered.dtype.name
+
+
 def call_kernel(
     engine: str,
     operands: Sequence[jax.Array | None],
     results: Sequence[jax.ShapeDtypeStruct],
     scratch_bytes: int,
+    **attributes: Any,
 ) -> Sequence[jax.Array]:
     """One FFI call. An operand that is None reaches the kernel as an empty array."""
     scratch = jax.ShapeDtypeStruct((scratch_bytes,), jnp.uint8)
     call = jax.ffi.ffi_call(_native.target_name(engine), [*results, scratch])
-    return call(*(jnp.zeros(0, jnp.uint8) if x is None else x for x in operands))[:-1]
+    arrays = (jnp.zeros(0, jnp.uint8) if x is None else x for x in operands)
+    return call(*arrays, **{name: np.int64(x) for name, x in attributes.items()})[:-1]
 
 
 def define_primitive(
     engine: str,
-    result_shapes: Callable[..., Sequence[Shape]],
+    describe_results: Callable[..., Sequence[Result]],
     launch: Callable[..., Sequence[jax.Array]],
 ) -> Primitive:
-    """A primitive whose results have the type of its last operand.
+    """A primitive with every rule but its derivatives.
 
     Args:
-        engine: The name of its FFI target.
-        result_shapes: Maps the operands' shapes and the parameters to the results' shapes, all
-            without batch axes.
+        engine: Its name.
+        describe_results: Takes the operands' types, without batch axes, and the parameters.
         launch: Takes a compiled module, the results' types, the operands and the parameters, and
             calls the kernel. Its arrays have exactly one batch axis.
     """
     primitive = Primitive(_native.target_name(engine))
     primitive.multiple_results = True
 
-    def core_shapes(operands: Sequence[Any], params: dict[str, Any]) -> Sequence[Shape]:
+    def results_of(operands: Sequence[Any], params: dict[str, Any]) -> Sequence[Result]:
         rank = operands[0].ndim - 1
-        return result_shapes(*(operand.shape[rank:] for operand in operands), **params)
+        types = (jax.ShapeDtypeStruct(x.shape[rank:], x.dtype) for x in operands)
+        return describe_results(*types, **params)
 
     @primitive.def_abstract_eval
     def abstract_eval(*operands: Any, **params: Any) -> list[Any]:
@@ -81,8 +128,13 @@ def define_primitive(
         like = operands[-1]
         replicated = like.sharding.update(spec=jax.P())
         return [
-            like.update(shape=batch_shape(operands) + shape, weak_type=False, sharding=replicated)
-            for shape in core_shapes(operands, params)
+            like.update(
+                shape=batch_shape(operands) + shape,
+                dtype=dtype,
+                weak_type=False,
+                sharding=replicated,
+            )
+            for shape, dtype, _ in results_of(operands, params)
         ]
 
     @functools.cache
@@ -106,12 +158,10 @@ def define_primitive(
 
     def lower(platform: str, *operands: jax.Array, **params: Any) -> list[jax.Array]:
         module: ModuleType = _native.backend(platform)
-        batch, dtype = batch_shape(operands), operands[-1].dtype
-        shapes = core_shapes(operands, params)
-        # Where any size is zero, every engine's results are empty or all zeros.
-        if any(operand.size == 0 for operand in operands) or any(0 in shape for shape in shapes):
-            return [jnp.zeros(batch + shape, dtype) for shape in shapes]
-        types = [jax.ShapeDtypeStruct((math.prod(batch), *shape), dtype) for shape in shapes]
+        batch, wanted = batch_shape(operands), results_of(operands, params)
+        if any(x.size == 0 for x in operands) or any(0 in x.shape for x in wanted):
+            return [jnp.full(batch + shape, fill, dtype) for shape, dtype, fill in wanted]
+        types = [jax.ShapeDtypeStruct((math.prod(batch), *x.shape), x.dtype) for x in wanted]
         results = launch(module, types, *(_merge_batch(x, batch) for x in operands), **params)
         return [result.reshape(batch + result.shape[1:]) for result in results]
 

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from jax_sparsered import _native
-from jax_sparsered._primitives.engine import Shape, bind, call_kernel, define_primitive
+from jax_sparsered._primitives.engine import Result, bind, call_kernel, define_primitive
 
 
-def _result_shapes(ids: Shape, *, num_segments: int) -> list[Shape]:
-    return [(num_segments + 1,), ids]
+def _results(ids: jax.ShapeDtypeStruct, *, num_segments: int) -> list[Result]:
+    return [Result((num_segments + 1,), ids.dtype), Result(ids.shape, ids.dtype)]
 
 
 def _launch(
@@ -27,7 +27,7 @@ def _launch(
     return call_kernel("group", [ids], results, scratch_bytes)
 
 
-_group_p = define_primitive("group", _result_shapes, _launch)
+_group_p = define_primitive("group", _results, _launch)
 
 
 def group(ids: Any, num_segments: int) -> tuple[Any, Any]:

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sparsered import _native
 from jax_sparsered._primitives import products
+from jax_sparsered._primitives.engine import check_width
 from jax_sparsered._primitives.pattern import Pattern
 
 _TYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
@@ -55,9 +55,5 @@ def _side_by_side(x: jax.Array) -> jax.Array:
     """A real array as it is, and a complex one with its imaginary parts as further features."""
     if jnp.iscomplexobj(x):
         x = jnp.concatenate([x.real, x.imag], axis=-1)
-    if (width := x.shape[1] * x.shape[2]) > _native.cpu.max_width:
-        raise ValueError(
-            f"A node has {width} real features, and the limit is {_native.cpu.max_width}. "
-            "Split the features over several calls."
-        )
+    check_width(x)
     return x

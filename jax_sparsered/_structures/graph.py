@@ -1,7 +1,6 @@
 """A list of edges, grouped both by receiver and by sender."""
 
 import dataclasses
-import math
 from typing import Any
 
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jax_sparsered._primitives.pattern import Pattern, Side
-from jax_sparsered._primitives.promotion import fold
+from jax_sparsered._primitives.segmentwise import total
 from jax_sparsered._structures import checks
 from jax_sparsered._structures.building import build
 from jax_sparsered._structures.segments import (
@@ -18,6 +17,7 @@ from jax_sparsered._structures.segments import (
     segments_from_ids,
     segments_from_indptr,
     segments_with_holes,
+    side_of,
 )
 
 
@@ -165,28 +165,19 @@ def pattern_of(graph: Graph) -> Pattern:
 
     def rows(graph: Graph) -> Side:
         columns = graph.senders if graph._sorted_senders is None else graph._sorted_senders
-        segments = graph.by_receiver
-        return Side(segments._offsets, segments._milestones, columns, segments._order)
+        return side_of(graph.by_receiver, columns)
 
     return Pattern(rows(graph), rows(graph.T))
 
 
 def sum_by_receiver(graph: Graph, values: jax.Array) -> jax.Array:
     """Adds up per-edge ``values`` of any type, with the same bits on every run."""
-    shape = (graph.shape[0], *values.shape[1:])
-    if not jnp.issubdtype(values.dtype, jnp.inexact):  # exact, so the order does not matter
-        sums = jnp.zeros(shape, values.dtype).at[graph.receivers]
-        add = sums.max if values.dtype == bool else sums.add
-        return add(values, mode="drop", wrap_negative_indices=False)
-    heads = math.prod(values.shape[1:])
-    ones = jnp.ones((graph.shape[1], heads, 1), jnp.finfo(values.dtype).dtype)
-
-    def total(part: jax.Array) -> jax.Array:
-        return fold(pattern_of(graph), ones, part.reshape(len(part), heads)).reshape(shape)
-
-    if jnp.iscomplexobj(values):  # a complex product with 1 would turn an infinity into NaN
-        return jax.lax.complex(total(values.real), total(values.imag))
-    return total(values)
+    if jnp.issubdtype(values.dtype, jnp.inexact):
+        return total(side_of(graph.by_receiver), values).astype(values.dtype)
+    # These are exact, so the order does not matter.
+    sums = jnp.zeros((graph.shape[0], *values.shape[1:]), values.dtype).at[graph.receivers]
+    add = sums.max if values.dtype == bool else sums.add
+    return add(values, mode="drop", wrap_negative_indices=False)
 
 
 def graph_from_csr(indices: Any, indptr: Any, *, num_columns: int) -> Graph:

@@ -1,6 +1,7 @@
 """Entries grouped into segments."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import jax
@@ -9,11 +10,13 @@ from jax.typing import ArrayLike
 
 from jax_sparsered import _native
 from jax_sparsered._primitives.group import group
+from jax_sparsered._primitives.pattern import Side
 from jax_sparsered._structures import checks
 from jax_sparsered._structures.building import (
     MAX_ENTRIES,
     build,
     count_below,
+    first_positions,
     repeat,
     running_max,
     running_sum,
@@ -58,7 +61,7 @@ class Segments:
         checks.check_range("ids", ids, "num_segments", num_segments, present)
         if indices_are_sorted:
             checks.check_sorted(ids, present)
-        builder = _from_sorted_ids if indices_are_sorted else segments_from_ids
+        builder = segments_from_sorted_ids if indices_are_sorted else segments_from_ids
         return build(builder, ids, present, entries=len(ids), num_segments=num_segments)
 
     @classmethod
@@ -78,6 +81,32 @@ class Segments:
         checks.as_size("the number of segments", len(lengths))
         checks.check_lengths(lengths, size)
         return build(_from_lengths, lengths, entries=size, size=size)
+
+    @classmethod
+    def nest(cls, outer: "Segments", *inner: "Segments") -> "Segments":
+        """Groups the last level's entries by the first level's segments.
+
+        Levels go from the outermost in, and each one's entries are the next one's segments. An
+        entry is absent if it is at any level.
+        """
+        levels = (outer, *inner)
+        for level in levels:
+            check_segments(level)
+        for depth, (above, below) in enumerate(itertools.pairwise(levels)):
+            if above.size != below.num_segments:
+                raise ValueError(
+                    f"Level {depth} has {above.size} entries, but level {depth + 1} has "
+                    f"{below.num_segments} segments. They must be equal, outermost level first."
+                )
+        if not inner:
+            return outer
+        return build(
+            _nest,
+            *(level.ids for level in levels),
+            entries=levels[-1].size,
+            num_segments=outer.num_segments,
+            is_sorted=all(level._order is None for level in levels),
+        )
 
     @property
     def num_segments(self) -> int:
@@ -107,6 +136,33 @@ class Segments:
         return f"Segments(num_segments={self.num_segments}, size={self.size})"
 
 
+def check_segments(segments: Any) -> None:
+    if not isinstance(segments, Segments):
+        raise TypeError(
+            f"segments must be a Segments, but is a {type(segments).__name__}. "
+            "Use Segments.from_ids, or scatter_reduce, which takes the ids themselves."
+        )
+    checks.check_not_stacked(segments.ids)
+
+
+def side_of(segments: Segments, columns: jax.Array | None = None) -> Side:
+    """Without ``columns``, for per-entry data: any column then does, but for an absent entry."""
+    ids, order = segments.ids, segments._order
+    if columns is None:
+        columns = ids if order is None else order
+    return Side(segments._offsets, segments._milestones, columns, order, ids, segments.lengths)
+
+
+def dense_side(num_segments: int, length: int) -> Side:
+    """Segments of one length, with no padding."""
+    size, spacing = num_segments * length, _native.cpu.milestone_spacing
+    offsets = jnp.arange(num_segments + 1, dtype=jnp.int32) * length
+    steps = spacing * jnp.arange(-(-(num_segments + size) // spacing), dtype=jnp.uint32)
+    milestones = (steps // jnp.uint32(length + 1)).astype(jnp.int32)
+    ids = jnp.arange(size, dtype=jnp.int32) // max(length, 1)
+    return Side(offsets, milestones, ids, None, ids, jnp.diff(offsets), is_dense=True)
+
+
 def clear_absent(ids: Any, bound: int, mask: Any = None) -> Any:
     """``ids`` with -1 wherever they are masked or out of range."""
     present = (ids >= 0) & (ids < bound)
@@ -114,9 +170,10 @@ def clear_absent(ids: Any, bound: int, mask: Any = None) -> Any:
 
 
 def segments_from_ids(ids: Any, mask: Any = None, *, num_segments: int) -> Segments:
-    ids = clear_absent(ids, num_segments, mask)
-    offsets, order = group(ids, num_segments)
-    return _assemble(ids, offsets[1:] - offsets[:-1], offsets, order)
+    cleared = clear_absent(ids, num_segments, mask)
+    # Grouping drops ids out of range by itself, which lets XLA skip the clearing for a reduction.
+    offsets, order = group(ids if mask is None else cleared, num_segments)
+    return _assemble(cleared, offsets[1:] - offsets[:-1], offsets, order)
 
 
 def segments_from_indptr(indptr: Any, *, size: int) -> Segments:
@@ -142,13 +199,19 @@ def _assemble(ids: Any, lengths: Any, offsets: Any, order: Any) -> Segments:
     return Segments(ids, lengths, offsets, order, count_below(ends, steps).astype(offsets.dtype))
 
 
-def _from_sorted_ids(ids: Any, mask: Any, *, num_segments: int) -> Segments:
-    xp = ids.__array_namespace__()
+def segments_from_sorted_ids(ids: Any, mask: Any = None, *, num_segments: int) -> Segments:
     ids = clear_absent(ids, num_segments, mask)
-    # An absent entry is filed with the next present one, or after the last segment.
-    filed = -running_max(-xp.where(ids >= 0, ids, num_segments)[::-1])[::-1]
-    offsets = count_below(filed, xp.arange(num_segments + 1, dtype=ids.dtype))
-    return segments_with_holes(ids, offsets.astype(ids.dtype))
+    # A segment without entries starts where the next one does.
+    firsts = first_positions(ids, num_segments + 1)
+    return segments_with_holes(ids, -running_max(-firsts[::-1])[::-1])
+
+
+def _nest(*levels: jax.Array, num_segments: int, is_sorted: bool) -> Segments:
+    ids = levels[-1]
+    for above in reversed(levels[:-1]):
+        ids = jnp.pad(above, (1, 0), constant_values=-1)[ids + 1]
+    builder = segments_from_sorted_ids if is_sorted else segments_from_ids
+    return builder(ids, num_segments=num_segments)
 
 
 def _from_lengths(lengths: Any, *, size: int) -> Segments:

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "sparsered/core/dtypes.h"
+#include "sparsered/core/messages.h"
 #include "sparsered/core/pattern.h"
+#include "sparsered/core/statistics.h"
 
 namespace sparsered {
 
@@ -17,6 +19,16 @@ struct Operand {
   template <class T>
   SPARSERED_INLINE const T* of(int64_t batch) const {
     return static_cast<const T*>(data) + batch * batch_stride;
+  }
+
+  SPARSERED_INLINE const char* bytes(int64_t batch, int64_t element_bytes) const {
+    return static_cast<const char*>(data) + batch * batch_stride * element_bytes;
+  }
+
+  // For indices whose width is known only at run time. kAbsent unless it is below `bound`.
+  SPARSERED_INLINE int32_t index(int64_t batch, int64_t i, bool wide, int64_t bound) const {
+    const int64_t stored = wide ? of<int64_t>(batch)[i] : of<int32_t>(batch)[i];
+    return in_range(stored, bound) ? static_cast<int32_t>(stored) : kAbsent;
   }
 };
 
@@ -33,6 +45,7 @@ struct ProductArgs {
   Operand offsets, milestones, columns, order;
   bool wide_indices;
   uint32_t row_bytes;  // of a dense operand
+  int32_t column_bound;
 
   // Calls `body` with one batch element's Pattern. Only staging loops are compiled for both widths.
   template <class Body>
@@ -46,9 +59,8 @@ struct ProductArgs {
 
   template <class Index>
   SPARSERED_INLINE Pattern<Index> pattern(int64_t batch) const {
-    return {offsets.of<Index>(batch),          milestones.of<Index>(batch),
-            columns.of<Index>(batch),          order.of<Index>(batch),
-            static_cast<Index>(shape.entries), static_cast<Index>(shape.columns)};
+    return {offsets.of<Index>(batch), milestones.of<Index>(batch),       columns.of<Index>(batch),
+            order.of<Index>(batch),   static_cast<Index>(shape.entries), column_bound};
   }
 };
 
@@ -74,6 +86,72 @@ struct SampleArgs : ProductArgs {
   SPARSERED_INLINE T* out_row(int64_t batch, int64_t position) const {
     return static_cast<T*>(out) + (batch * shape.entries + position) * shape.heads;
   }
+};
+
+struct SummaryShape : ProductShape {
+  uint32_t statistics;  // a bit for each that is wanted
+  bool per_entry;       // x has a row for each entry, and columns only say which are present
+};
+
+// Statistics of each segment's messages, `x[column]` combined with `values[entry, head]`.
+struct SummaryArgs : ProductArgs {
+  uint32_t statistics;
+  bool per_entry;
+  Combine combine;
+  Operand x;                  // [columns, heads, features]
+  Operand values;             // [entries, heads], unless `combine` is kNone
+  void* out[kNumStatistics];  // [segments, heads, features], or null
+
+  SummaryShape summary_shape() const { return {shape, statistics, per_entry}; }
+};
+
+// The same with no pattern, for single numbers in segments of equal length.
+struct DenseArgs : SummaryArgs {};
+
+struct Term {
+  Weight weight;
+  Operand anchor, scale;  // [receivers, heads, features], in the accumulator's type
+};
+
+// The cotangent of x through one term. The pattern is transposed: its segments are x's rows, and
+// its columns the term's. `out` and `row_bytes` are in the accumulator's type.
+struct PullArgs : FoldArgs {
+  Operand ids;  // [entries]: each one's segment, by position
+  Combine combine;
+  Term term;
+  uint32_t x_row_bytes;
+};
+
+// Each entry's cotangent: the sum of the terms, or 0 for an absent entry. With `columns`, it is
+// pulled back to the entry's values.
+struct WeighArgs {
+  static constexpr int kMaxTerms = 8;
+
+  ProductShape shape;
+  bool wide_indices;
+  Operand rows, columns;  // [entries], by position; without `columns`, x has a row for each entry
+  Operand order;          // [entries], optional: the order in which to visit them
+  Operand x, values;
+  Combine combine;
+  int num_terms;
+  Term terms[kMaxTerms];
+  void* out;  // like `values` if there are `columns`, and else like `x`
+
+  struct Entry {
+    int32_t position, row, column;  // the row is kAbsent if the entry is
+  };
+
+  SPARSERED_INLINE Entry entry(int64_t batch, int32_t i) const {
+    const int32_t position =
+        order.data ? greater(order.index(batch, i, wide_indices, shape.entries), 0) : i;
+    const int32_t row = rows.index(batch, position, wide_indices, shape.segments);
+    const int32_t column =
+        columns.data ? columns.index(batch, position, wide_indices, shape.columns) : position;
+    return {position, column < 0 ? kAbsent : row, column};
+  }
+
+  // Whether a head's features add up to one result.
+  SPARSERED_INLINE bool sums_features() const { return columns.data && shape.features > 1; }
 };
 
 struct GroupShape {

@@ -26,18 +26,26 @@ struct alignas(8) Split {
   }
 };
 
-// Tiles are numbered through the whole batch. Heads and tails hold one state a feature.
+// Tiles are numbered through the whole batch. Heads and tails hold `width` states each.
 template <class State>
 class Carries {
  public:
-  Carries(void* scratch, const ProductShape& shape, const Partition& partition)
-      : count_(shape.batch * partition.tiles()),
-        width_(shape.width()),
+  Carries(void* scratch, int64_t tiles, int64_t width)
+      : count_(tiles),
+        width_(width),
         states_(static_cast<State*>(scratch)),
         splits_(reinterpret_cast<Split*>(states_ + 2 * count_ * width_)) {}
 
+  // With a state for each feature.
+  Carries(void* scratch, const ProductShape& shape, const Partition& partition)
+      : Carries(scratch, shape.batch * partition.tiles(), shape.width()) {}
+
+  static int64_t bytes(int64_t tiles, int64_t width) {
+    return tiles * (2 * width * sizeof(State) + sizeof(Split));
+  }
+
   static int64_t bytes(const ProductShape& shape, const Partition& partition) {
-    return shape.batch * partition.tiles() * (2 * shape.width() * sizeof(State) + sizeof(Split));
+    return bytes(shape.batch * partition.tiles(), shape.width());
   }
 
   SPARSERED_INLINE int64_t count() const { return count_; }

@@ -1,66 +1,198 @@
-// A reduction is a state with `identity`, `lift`, `merge` and `finish`. Lanes, blocks, tiles and
-// CPU threads all merge the same states, in an order that depends on the structure alone.
+// A reduction is a *state*: `identity()` is that of no entries, `lift(value, position)` that of
+// one, `merge(later)` takes in another, and `finish()` is the result. Lanes, blocks, tiles and CPU
+// threads all merge the same states, in an order that depends on the structure alone.
+//
+// `Value` is a number or a SIMD vector of numbers, so conditions are selects and never branches.
 #pragma once
 
-#include <cstddef>
-
-#include "sparsered/core/portable.h"
+#include "sparsered/core/numbers.h"
 
 namespace sparsered {
 
-// `Value` is a number or a SIMD vector of numbers.
 template <class Value>
 struct Sum {
   Value total;
 
   static SPARSERED_INLINE Sum identity() { return {Value{}}; }
-  static SPARSERED_INLINE Sum lift(const Value& message) { return {message}; }
+  static SPARSERED_INLINE Sum lift(const Value& value, int32_t = 0) { return {value}; }
   SPARSERED_INLINE void merge(const Sum& later) { total += later.total; }
   SPARSERED_INLINE Value finish() const { return total; }
 };
 
-// The states of several features side by side, which merge as one.
-template <class State, int kCount>
-struct alignas(greater(alignof(State), sizeof(State) * kCount % 16 ? 1 : size_t{16})) Each {
-  State at[kCount];
+template <class Value>
+struct Product {
+  Value total;
 
-  static SPARSERED_INLINE Each identity() {
-    Each each;
-    SPARSERED_UNROLL
-    for (int i = 0; i < kCount; ++i) each.at[i] = State::identity();
-    return each;
+  static SPARSERED_INLINE Product identity() {
+    return {Number<Value>::from(IntegerFor<Value>{} + 1)};
+  }
+  static SPARSERED_INLINE Product lift(const Value& value, int32_t = 0) { return {value}; }
+  SPARSERED_INLINE void merge(const Product& later) { total *= later.total; }
+  SPARSERED_INLINE Value finish() const { return total; }
+};
+
+template <class Value>
+struct Count {
+  IntegerFor<Value> count;
+
+  static SPARSERED_INLINE Count identity() { return {IntegerFor<Value>{}}; }
+  static SPARSERED_INLINE Count lift(const Value&, int32_t = 0) {
+    return {IntegerFor<Value>{} + 1};
+  }
+  SPARSERED_INLINE void merge(const Count& later) { count += later.count; }
+  SPARSERED_INLINE IntegerFor<Value> finish() const { return count; }
+};
+
+// NaN if any value is.
+template <class Value, bool kGreatest>
+struct Extreme {
+  Value value;
+
+  static SPARSERED_INLINE Extreme identity() {
+    return {kGreatest ? Number<Value>::lowest() : Number<Value>::highest()};
+  }
+  static SPARSERED_INLINE Extreme lift(const Value& value, int32_t = 0) { return {value}; }
+  SPARSERED_INLINE void merge(const Extreme& later) {
+    value = Number<Value>::template extreme<kGreatest>(value, later.value);
+  }
+  SPARSERED_INLINE Value finish() const { return value; }
+};
+
+// The extreme, and how many values equal it.
+template <class Value, bool kGreatest>
+struct TiedExtreme {
+  using Integer = IntegerFor<Value>;
+  Value value;
+  Integer ties;
+
+  static SPARSERED_INLINE TiedExtreme identity() {
+    return {Extreme<Value, kGreatest>::identity().value, Integer{}};
+  }
+  static SPARSERED_INLINE TiedExtreme lift(const Value& value, int32_t = 0) {
+    return {value, Integer{} + 1};
+  }
+  SPARSERED_INLINE void merge(const TiedExtreme& later) {
+    const Value best = Number<Value>::template extreme<kGreatest>(value, later.value);
+    const Integer kept = value == best ? ties : Integer{};
+    ties = later.value == best ? kept + later.ties : kept;
+    value = best;
+  }
+  SPARSERED_INLINE Value finish() const { return value; }
+};
+
+// The extreme and its lowest position, whatever the order of merging. The first NaN wins.
+template <class Value, bool kGreatest>
+struct ArgExtreme {
+  using Integer = IntegerFor<Value>;
+  static constexpr int32_t kNowhere = INT32_MAX;
+  Value value;
+  Integer position;
+
+  static SPARSERED_INLINE ArgExtreme identity() {
+    return {Extreme<Value, kGreatest>::identity().value, Integer{} + kNowhere};
+  }
+  static SPARSERED_INLINE ArgExtreme lift(const Value& value, int32_t position) {
+    return {value, Integer{} + position};
+  }
+  SPARSERED_INLINE void merge(const ArgExtreme& later) {
+    const Value best = Number<Value>::template extreme<kGreatest>(value, later.value);
+    const Integer own = position_if(best), other = later.position_if(best);
+    position = other < own ? other : own;
+    value = best;
+  }
+  // -1 for no entries.
+  SPARSERED_INLINE Integer finish() const {
+    return position == kNowhere ? Integer{} - 1 : position;
   }
 
-  SPARSERED_INLINE void merge(const Each& later) {
-    SPARSERED_UNROLL
-    for (int i = 0; i < kCount; ++i) at[i].merge(later.at[i]);
+ private:
+  SPARSERED_INLINE Integer position_if(const Value& best) const {
+    const Integer if_nan = value == value ? Integer{} + kNowhere : position;
+    return value == best ? position : if_nan;
   }
 };
 
-// Merges `state_at(i)` for i in [begin, end) as a tree of fan-in 32, so that rounding error grows
-// with the tree's depth and not with the range's length.
-template <int kDepth = 2, class StateAt>
-SPARSERED_INLINE auto merge_range(int64_t begin, int64_t end, const StateAt& state_at) {
-  auto state = decltype(state_at(begin))::identity();
-  if constexpr (kDepth == 0) {
-    // Reading several states before merging any overlaps their latencies.
-    constexpr int kBatch = 4;
-    for (int64_t first = begin; first < end; first += kBatch) {
-      decltype(state) batch[kBatch];
-      SPARSERED_UNROLL
-      for (int k = 0; k < kBatch; ++k) batch[k] = state_at(lesser(first + k, end - 1));
-      SPARSERED_UNROLL
-      for (int k = 0; k < kBatch; ++k) {
-        if (first + k < end) state.merge(batch[k]);
-      }
-    }
-  } else {
-    constexpr int64_t kSpan = int64_t{1} << (5 * kDepth);
-    for (int64_t i = begin; i < end; i += kSpan) {
-      state.merge(merge_range<kDepth - 1>(i, lesser(i + kSpan, end), state_at));
-    }
+template <class Value>
+using Min = Extreme<Value, false>;
+template <class Value>
+using Max = Extreme<Value, true>;
+template <class Value>
+using TiedMin = TiedExtreme<Value, false>;
+template <class Value>
+using TiedMax = TiedExtreme<Value, true>;
+template <class Value>
+using ArgMin = ArgExtreme<Value, false>;
+template <class Value>
+using ArgMax = ArgExtreme<Value, true>;
+
+// The mean and the variance, merged as Chan, Golub and LeVeque do. The mean is held as an offset
+// from the first value, so that a large common part costs no digits.
+template <class Value>
+struct Moments {
+  using Integer = IntegerFor<Value>;
+  Value pivot, offset, squares;
+  Integer count;
+
+  static SPARSERED_INLINE Moments identity() { return {Value{}, Value{}, Value{}, Integer{}}; }
+  static SPARSERED_INLINE Moments lift(const Value& value, int32_t = 0) {
+    return {value, Value{}, Value{}, Integer{} + 1};
   }
-  return state;
-}
+  SPARSERED_INLINE void merge(const Moments& later) {
+    using N = Number<Value>;
+    pivot = count == 0 ? later.pivot : pivot;
+    const Value before = N::from(count);
+    count += later.count;
+    const Value gap = (later.pivot - pivot) + (later.offset - offset);
+    const Value step = gap * N::quick_ratio(N::from(later.count), divisor());
+    offset += step;
+    squares += later.squares + gap * (step * before);
+  }
+  SPARSERED_INLINE Value mean() const { return pivot + offset; }
+  // The variance with no correction, and 0 for no entries.
+  SPARSERED_INLINE Value finish() const { return squares / divisor(); }
+
+ private:
+  SPARSERED_INLINE Value divisor() const {
+    return Number<Value>::from(count < 1 ? Integer{} + 1 : count);
+  }
+};
+
+// The sum of exponentials, as `total * exp(shift)` with the greatest value for a shift.
+template <class Value>
+struct LogSumExp {
+  Value shift, total;
+
+  static SPARSERED_INLINE LogSumExp identity() { return {Number<Value>::lowest(), Value{}}; }
+  static SPARSERED_INLINE LogSumExp lift(const Value& value, int32_t = 0) {
+    return {value, Value{} + 1};
+  }
+  SPARSERED_INLINE void merge(const LogSumExp& later) {
+    const auto rises = later.shift > shift;
+    const Value drop = rises ? shift - later.shift : later.shift - shift;
+    // Equal infinities have no difference.
+    const Value ratio = Number<Value>::exp(later.shift == shift ? Value{} : drop);
+    total = (rises ? later.total : total) + (rises ? total : later.total) * ratio;
+    shift = Number<Value>::template extreme<true>(shift, later.shift);
+  }
+  SPARSERED_INLINE Value finish() const { return shift + std::log(total); }
+};
+
+// How many values are zero, and the product of the others.
+template <class Value>
+struct Zeros {
+  using Integer = IntegerFor<Value>;
+  Value others;
+  Integer count;
+
+  static SPARSERED_INLINE Zeros identity() { return {Value{} + 1, Integer{}}; }
+  static SPARSERED_INLINE Zeros lift(const Value& value, int32_t = 0) {
+    return {value == 0 ? Value{} + 1 : value, value == 0 ? Integer{} + 1 : Integer{}};
+  }
+  SPARSERED_INLINE void merge(const Zeros& later) {
+    others *= later.others;
+    count += later.count;
+  }
+  SPARSERED_INLINE Integer finish() const { return count; }
+};
 
 }  // namespace sparsered

@@ -12,10 +12,15 @@ struct Backend {
   void run(const FoldArgs& args, void* scratch) const;
   void run(const SampleArgs& args, void* scratch) const;
   void run(const GroupArgs& args, void* scratch) const;
+  void run(const SummaryArgs& args, void* scratch) const;
+  void run(const PullArgs& args, void* scratch) const;
+  void run(const WeighArgs& args) const;
 
   static int64_t fold_scratch_bytes(const ProductShape& shape);
   static int64_t sample_scratch_bytes(const ProductShape&) { return 0; }
   static int64_t group_scratch_bytes(const GroupShape& shape);
+  static int64_t summarize_scratch_bytes(const SummaryShape& shape);
+  static int64_t pull_scratch_bytes(const ProductShape& shape);
 };
 
 }  // namespace sparsered::cpu

@@ -1,4 +1,4 @@
-// The fold engine: each segment merges its entries' messages.
+// The fold engine's fast path: each segment adds up its entries' weighted rows.
 //
 // A task takes one tile of the partition and sweeps it once for each *strip*, which is as many
 // features as the registers hold. The segments that tiles split are joined afterwards, in order.
@@ -13,14 +13,6 @@ namespace sparsered::cpu {
 namespace {
 
 constexpr int kMaxStripVectors = 8;
-constexpr int kMaxRun = 256;  // entries merged in a row, which bounds rounding error
-
-template <int kRun, class FoldRun>
-SPARSERED_INLINE auto fold_in_runs(int first, int stop, const FoldRun& fold_run) {
-  auto state = fold_run(first, lesser(first + kRun, stop));
-  for (int i = first + kRun; i < stop; i += kRun) state.merge(fold_run(i, lesser(i + kRun, stop)));
-  return state;
-}
 
 template <class T, template <class> class State>
 struct FoldTask {

@@ -25,7 +25,7 @@ struct Simd {
   using Values = Vector<Accumulator<T>, kLanes>;
 
   static SPARSERED_INLINE Values load(const T* from) {
-    if constexpr (std::is_floating_point_v<T>) {
+    if constexpr (std::is_arithmetic_v<T>) {
       return read<Values>(from);
     } else if constexpr (std::is_same_v<T, BFloat16>) {
       return as<Values>(upper_halves(read<Halves>(from)));
@@ -35,7 +35,7 @@ struct Simd {
   }
 
   static SPARSERED_INLINE void store(T* to, const Values& values) {
-    if constexpr (std::is_floating_point_v<T>) {
+    if constexpr (std::is_arithmetic_v<T>) {
       std::memcpy(to, &values, sizeof values);
     } else {
       const Words words = std::is_same_v<T, Half> ? to_half(values) : to_bfloat16(values);

@@ -13,8 +13,8 @@ inline constexpr int kTilePadding = 16;      // entries that loops may read past
 inline constexpr int kCacheLineBytes = 64;
 
 // A tile takes some tens of microseconds: enough to be worth handing to another thread.
-inline Partition partition_of(const ProductShape& shape) {
-  const int64_t items = clamp<int64_t>((1 << 19) / shape.width(), 256, kMaxTileItems);
+inline Partition partition_of(const ProductShape& shape, int64_t elements = 1 << 19) {
+  const int64_t items = clamp<int64_t>(elements / shape.width(), 256, kMaxTileItems);
   return {shape.segments, shape.entries, round_up<int>(items, kMilestoneSpacing)};
 }
 
@@ -37,6 +37,15 @@ struct StagedTile : Tile {
     std::fill_n(columns + entries, kTilePadding, kAbsent);
   }
 };
+
+inline constexpr int kMaxRun = 256;  // entries merged in a row, which bounds rounding error
+
+template <int kRun, class FoldRun>
+SPARSERED_INLINE auto fold_in_runs(int first, int stop, const FoldRun& fold_run) {
+  auto state = fold_run(first, lesser(first + kRun, stop));
+  for (int i = first + kRun; i < stop; i += kRun) state.merge(fold_run(i, lesser(i + kRun, stop)));
+  return state;
+}
 
 // Prefetching never faults, so the address need not be valid: an absent column's is not.
 template <int kBytes>

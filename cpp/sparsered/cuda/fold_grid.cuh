@@ -1,8 +1,7 @@
-// How the fold engine's kernels deal features to threads, and how they write a result.
+// How the fold engine's kernels deal features to threads.
 #pragma once
 
 #include "sparsered/core/carries.h"
-#include "sparsered/core/states.h"
 #include "sparsered/cuda/launch.cuh"
 #include "sparsered/cuda/pack.cuh"
 #include "sparsered/cuda/tile.cuh"
@@ -15,6 +14,19 @@ struct FoldGrid {
   Partition partition;
   uint32_t tiles, lanes, groups, slices, passes, slices_per_pass;
 };
+
+inline FoldGrid grid_of(const FoldSchedule& schedule, int64_t width, int pack_width) {
+  // Slices are evened out, so that the last one is not nearly empty.
+  const int64_t packs = width / pack_width;
+  const int64_t most_lanes = clamp<int64_t>(schedule.slice_features / pack_width, 1, kThreads);
+  FoldGrid grid{schedule.partition, static_cast<uint32_t>(schedule.partition.tiles())};
+  grid.slices = ceil_div(packs, most_lanes);
+  grid.lanes = ceil_div(packs, grid.slices);
+  grid.groups = kThreads / grid.lanes;
+  grid.slices_per_pass = ceil_div(grid.slices, schedule.passes);
+  grid.passes = ceil_div(grid.slices, grid.slices_per_pass);
+  return grid;
+}
 
 // A thread's place in its block. Lanes past the last group or the last feature only stage.
 struct Seat {
@@ -32,10 +44,5 @@ struct Seat {
     return threadIdx.x + (other - group) * grid.lanes;
   }
 };
-
-template <class T, class State, int kWidth>
-__device__ __forceinline__ void store_finished(T* to, const Each<State, kWidth>& states) {
-  Pack<T, kWidth>::of([&](int i) { return states.at[i].finish(); }).store(to);
-}
 
 }  // namespace sparsered::cuda

@@ -3,6 +3,11 @@
 // A block stages one tile of the partition in shared memory and deals equal chunks of its entries
 // to groups of lanes. For each slice, a group walks its chunk and writes the segments that it
 // passes. Segments that cross groups are joined through shared memory, in a fixed order.
+//
+// `Messages` takes each entry through these steps:
+//   read, stage  once, by one thread, into shared memory;
+//   fetch        by each lane of a group, for several entries at once, to keep loads in flight;
+//   merge        into the lane's states, if the entry is present.
 #pragma once
 
 #include "sparsered/cuda/fold_grid.cuh"
@@ -42,7 +47,8 @@ struct RowTile {
 
 // Merges a chunk's messages into `states`, which `close(segment)` takes at each segment's end.
 template <class Messages, class States, class Close>
-__device__ __forceinline__ void walk_chunk(const Messages& messages,
+__device__ __forceinline__ void walk_chunk(const typename Messages::Args& args,
+                                           const Messages& messages,
                                            const RowTile<Messages>& staged, Span<int> chunk,
                                            States& states, const Close& close) {
   constexpr int kRun = Messages::kInFlight;
@@ -51,7 +57,7 @@ __device__ __forceinline__ void walk_chunk(const Messages& messages,
     const auto entries = Run<typename Messages::Staged, kRun>::load(staged.entries + first);
     typename Messages::Fetched fetched[kRun];
 #pragma unroll
-    for (int k = 0; k < kRun; ++k) messages.fetch(entries.at[k], fetched[k]);
+    for (int k = 0; k < kRun; ++k) messages.fetch(args, entries.at[k], fetched[k]);
     const auto closes =
         Run<uint32_t, kRun / 2>::load(reinterpret_cast<const uint32_t*>(staged.closes + first));
     uint32_t closes_any = 0;
@@ -59,12 +65,12 @@ __device__ __forceinline__ void walk_chunk(const Messages& messages,
     for (int k = 0; k < kRun / 2; ++k) closes_any |= closes.at[k];
     if (!closes_any) {
 #pragma unroll
-      for (int k = 0; k < kRun; ++k) messages.merge(entries.at[k], fetched[k], states);
+      for (int k = 0; k < kRun; ++k) messages.merge(args, entries.at[k], fetched[k], states);
       continue;
     }
 #pragma unroll
     for (int k = 0; k < kRun; ++k) {
-      messages.merge(entries.at[k], fetched[k], states);
+      messages.merge(args, entries.at[k], fetched[k], states);
       const uint32_t closed = k % 2 ? closes.at[k / 2] >> 16 : closes.at[k / 2] & 0xffff;
       if (closed == 0) continue;
       close(closed - 1);
@@ -73,9 +79,10 @@ __device__ __forceinline__ void walk_chunk(const Messages& messages,
   }
 }
 
-template <class T, class State, class Messages>
-__global__ void __launch_bounds__(kThreads, kFoldBlocksPerSm)
-    fold_rows(const FoldArgs args, const FoldGrid grid, const Carries<State> carries) {
+template <class Messages, class Writer, class State = typename Writer::State>
+__global__ void __launch_bounds__(kThreads, Messages::blocks_per_sm(sizeof(State)))
+    fold_rows(const __grid_constant__ typename Messages::Args args, const FoldGrid grid,
+              const Carries<State> carries) {
   using States = Each<State, Messages::kWidth>;
   extern __shared__ uint4 shared[];
   // A group's entries up to its first close, and that segment. Without a close: all of them, and
@@ -99,8 +106,8 @@ __global__ void __launch_bounds__(kThreads, kFoldBlocksPerSm)
     auto slots = found.slots(pattern, threadIdx.x);
     stage_entries<Messages::kInFlight, kThreads>(
         pattern, found,
-        [&](int64_t position, bool exists) { return messages.read(position, exists); },
-        [](int32_t column, const auto& value) { return Messages::stage(column, value); },
+        [&](int64_t position, bool exists) { return messages.read(args, position, exists); },
+        [&](int32_t column, const auto& value) { return Messages::stage(args, column, value); },
         [&](int i, const auto& entry) {
           laid.entries[laid.place(i)] = entry;
           laid.closes[laid.place(i)] = 0;
@@ -125,12 +132,12 @@ __global__ void __launch_bounds__(kThreads, kFoldBlocksPerSm)
 #pragma unroll 1
   for (uint32_t slice = pass * grid.slices_per_pass;;) {
     const Seat seat(grid, slice, Messages::kWidth, args.shape.width());
-    T* const out = args.out_row<T>(batch, tile.first_segment) + seat.feature;
+    const Writer write(args, batch, tile.first_segment, seat.feature);
     const auto emit = [&](int local, const States& states) {
       if (local == 0) {
         *reinterpret_cast<States*>(carries.head(carry) + seat.feature) = states;
       } else {
-        store_finished(row_at(out, local, args.row_bytes), states);
+        write(local, states);
       }
     };
     // Carries on through the heads from `group` onwards, to the segment's end or the tile's.
@@ -148,10 +155,9 @@ __global__ void __launch_bounds__(kThreads, kFoldBlocksPerSm)
     int head_segment = -1;
     if (seat.active) {
       const RowTile<Messages> staged(shared, grid, tile.entries);
-      walk_chunk(shared_messages.from(seat.feature), staged, staged.chunk(seat.group), states,
-                 [&](int local) {
-                   if (head_segment >= 0)
-                     return store_finished(row_at(out, local, args.row_bytes), states);
+      walk_chunk(args, shared_messages.from(args, seat.feature), staged, staged.chunk(seat.group),
+                 states, [&](int local) {
+                   if (head_segment >= 0) return write(local, states);
                    head_segment = local;
                    heads[threadIdx.x] = states;
                  });

@@ -7,10 +7,12 @@
 
 namespace sparsered::cuda {
 
-template <class T, class State, int kWidth>
+template <class Writer, int kWidth, class State = typename Writer::State>
 __global__ void __launch_bounds__(kThreads)
-    join_tiles(const FoldArgs args, const FoldGrid grid, const Carries<State> carries) {
+    join_tiles(const __grid_constant__ typename Writer::Args args, const FoldGrid grid,
+               const Carries<State> carries) {
   using States = Each<State, kWidth>;
+  constexpr int kBatch = sizeof(States) <= 32 ? 4 : 1;
   __shared__ States shares[kThreads];
   __shared__ struct {
     uint32_t tile;
@@ -26,7 +28,7 @@ __global__ void __launch_bounds__(kThreads)
   const auto tail_of = [&](int64_t tile) { return read(carries.tail(tile)); };
   const auto finish = [&](uint32_t tile, const Split& split, States states, const States& head) {
     states.merge(head);
-    store_finished(args.out_row<T>(tile / grid.tiles, split.segment) + seat.feature, states);
+    Writer(args, tile / grid.tiles, split.segment, seat.feature)(0, states);
   };
   if (threadIdx.x == 0) num_long = 0;
   __syncthreads();
@@ -40,7 +42,8 @@ __global__ void __launch_bounds__(kThreads)
       if (threadIdx.x == seat.group * grid.lanes)
         long_splits[atomicAdd(&num_long, 1)] = {own_tile, split};
     } else if (split.segment != kAbsent) {
-      States states = merge_range<0>(own_tile - split.tiles_behind, int64_t{own_tile} - 1, tail_of);
+      States states =
+          merge_range<0, kBatch>(own_tile - split.tiles_behind, int64_t{own_tile} - 1, tail_of);
       if (split.tiles_behind > 0) states.merge(nearest);
       finish(own_tile, split, states, head);
     }
@@ -54,7 +57,7 @@ __global__ void __launch_bounds__(kThreads)
     States states = States::identity(), head = states;
     if (seat.active) {
       head = read(carries.head(tile));
-      states = merge_range(begin, lesser<int64_t>(begin + share, tile), tail_of);
+      states = merge_range<2, kBatch>(begin, lesser<int64_t>(begin + share, tile), tail_of);
     }
     for (int distance = 1; distance < grid.groups; distance *= 2) {
       shares[threadIdx.x] = states;

@@ -4,10 +4,9 @@
 #include "sparsered/core/partition.h"
 #include "sparsered/cuda/pack.cuh"
 #include "sparsered/cuda/tuning.h"
+#include "sparsered/cuda/warp.cuh"
 
 namespace sparsered::cuda {
-
-inline constexpr unsigned kWholeWarp = 0xffffffffu;
 
 // Calls `store(i, stage(column, read(position, exists)))` for each of the tile's entries, then for
 // absent ones up to a multiple of kBatch. A thread takes kBatch entries through each step together,

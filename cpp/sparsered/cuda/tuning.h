@@ -1,5 +1,5 @@
-// Every choice that was made by measuring, on an H100. Schedules depend on shapes alone, so scratch
-// can be sized without a GPU and a program gives the same bits on every run.
+// Every choice that suits one GPU better than another, made for an H100. Schedules depend on shapes
+// alone, so scratch can be sized without a GPU and a program gives the same bits on every run.
 #pragma once
 
 #include <bit>
@@ -9,7 +9,6 @@
 
 namespace sparsered::cuda {
 
-inline constexpr int kWarpSize = 32;
 inline constexpr int kMultiprocessors = 132;
 // How much of each cache random reads can count on.
 inline constexpr int64_t kL1Bytes = 128 << 10, kL2Bytes = 48 << 20;
@@ -20,6 +19,17 @@ inline constexpr int kThreads = 128, kScalarThreads = 256;
 inline constexpr int kFoldBlocksPerSm = 9, kScalarBlocksPerSm = 8, kSampleBlocksPerSm = 8;
 inline constexpr int kScalarsInFlight = 4, kSamplesInFlight = 4;
 constexpr int rows_in_flight(int pack_bytes) { return pack_bytes <= 4 ? 8 : 4; }
+
+// For kernels that hold `bytes` of states and loads in each thread's registers, beside their
+// addresses.
+constexpr int blocks_with_room_for(size_t bytes) {
+  return lesser<int>(65536 / kThreads / round_up(bytes / 4 + 36, 8), kFoldBlocksPerSm);
+}
+constexpr int scalar_blocks_per_sm(size_t bytes) {
+  return bytes <= 8 ? kScalarBlocksPerSm : bytes <= 32 ? 5 : bytes <= 80 ? 3 : 2;
+}
+// A larger state gets a lane for each feature.
+inline constexpr size_t kMaxPackedStateBytes = 40;
 
 // Past these lengths, a segment is shared among more threads.
 inline constexpr int kMaxTilesJoinedAlone = 16, kMaxScalarsPerLane = 24;
@@ -37,6 +47,19 @@ struct SampleSchedule {
   Partition partition;
   int load_features, slice_features, pass_features;  // a group loads the first with one instruction
   int log_heads;                                     // of those that share a block
+};
+
+// The elements of a dense row that one block takes.
+inline constexpr uint32_t kDenseChunk = 1 << 14;
+
+struct DenseSchedule {
+  uint32_t length, chunks;  // of each row
+  int log_lanes;
+};
+
+struct WeighSchedule {
+  uint32_t span_features, spans, blocks;  // the last for each span
+  int log_lanes;
 };
 
 // The largest tiles whose blocks fill a whole number of waves, when each tile has `copies` blocks.
@@ -83,6 +106,48 @@ inline FoldSchedule fold_schedule(const ProductShape& shape, bool permuted) {
   const int max_items = degree < 4 ? 256 : degree < 32 ? 640 : kMaxTileItems;
   return {partition_of(shape, to_fill, kFoldBlocksPerSm, max_items), slice,
           greater(to_fill, to_cache)};
+}
+
+inline FoldSchedule summary_schedule(const SummaryShape& shape, bool permuted) {
+  if (!shape.per_entry) return fold_schedule(shape, permuted);
+  // Each row is read once, so caches do not matter, and long pieces suit the memory best.
+  if (shape.width() == 1) {
+    return {partition_of(shape, 1, kScalarBlocksPerSm, 2 * kMaxTileItems), 1, 1};
+  }
+  constexpr int64_t kSlice = 128;
+  const int64_t passes = ceil_div(shape.width(), kSlice);
+  return {partition_of(shape, passes, kFoldBlocksPerSm), kSlice, passes};
+}
+
+// It gathers two rows for each entry.
+inline FoldSchedule pull_schedule(ProductShape shape) {
+  shape.columns *= 2;
+  if (is_half(shape.dtype)) shape.dtype = DType::kFloat32;
+  shape.features = greater<int64_t>(shape.features, 2 / shape.heads);  // it has no scalar kernel
+  return fold_schedule(shape, true);
+}
+
+inline int log_lanes_for(int64_t packs, int most_lanes) {
+  return std::bit_width<uint64_t>(clamp<int64_t>(packs, 1, most_lanes) - 1);
+}
+
+// Groups wider than a warp cost barriers, so they are for long rows alone.
+inline DenseSchedule dense_schedule(const ProductShape& shape, int pack_width) {
+  const uint32_t length = shape.entries / shape.segments;
+  const bool is_long =
+      length > kDenseChunk / 4 || shape.batch * shape.segments < 16 * kMultiprocessors;
+  const int64_t packs = length / pack_width,
+                lanes = greater(ceil_div(packs, kScalarsInFlight), lesser<int64_t>(packs, 2));
+  return {length, ceil_div(length, kDenseChunk),
+          log_lanes_for(lanes, is_long ? kScalarThreads : 32)};
+}
+
+inline WeighSchedule weigh_schedule(const WeighArgs& args, int pack_width) {
+  const int64_t width = args.shape.width();
+  const uint32_t span = args.sums_features() ? args.shape.features : lesser<int64_t>(width, 1024);
+  const int log_lanes = log_lanes_for(span / pack_width, 32);
+  return {span, ceil_div<uint32_t>(width, span),
+          ceil_div<uint32_t>(args.shape.entries, kScalarThreads >> log_lanes), log_lanes};
 }
 
 inline SampleSchedule sample_schedule(const ProductShape& shape) {

@@ -1,11 +1,7 @@
-// What an entry contributes to its segment. A row of features goes through three steps:
-//   stage   once an entry, by one thread, into shared memory;
-//   fetch   by each lane of a group, for several entries at once, to keep loads in flight;
-//   merge   into the lane's states, if the entry is present.
+// The messages of a product: x's rows or elements, times their entries' weights.
 #pragma once
 
 #include "sparsered/core/arguments.h"
-#include "sparsered/core/states.h"
 #include "sparsered/cuda/pack.cuh"
 #include "sparsered/cuda/tuning.h"
 
@@ -24,6 +20,7 @@ __device__ __forceinline__ Pack<T, 1> read_weight(const T* values, int64_t posit
 template <class T, int kPackWidth, bool kManyHeads>
 class ScaledRows {
  public:
+  using Args = FoldArgs;
   static constexpr int kWidth = kPackWidth;
   static constexpr int kInFlight = rows_in_flight(kManyHeads ? kMaxPackBytes : sizeof(T) * kWidth);
 
@@ -36,6 +33,8 @@ class ScaledRows {
     Accumulator<T> weight;
   };
 
+  static constexpr int blocks_per_sm(size_t) { return kFoldBlocksPerSm; }
+
   ScaledRows() = default;
   __device__ ScaledRows(const FoldArgs& args, int64_t batch)
       : x_(args.x.of<T>(batch)),
@@ -45,14 +44,14 @@ class ScaledRows {
         features_(args.shape.features) {}
 
   // The messages as the lane that starts at `feature` fetches them.
-  __device__ __forceinline__ ScaledRows from(uint32_t feature) const {
+  __device__ __forceinline__ ScaledRows from(const Args&, uint32_t feature) const {
     ScaledRows moved = *this;
     moved.x_ += feature;
     if constexpr (kManyHeads) moved.values_ += feature / features_;
     return moved;
   }
 
-  __device__ __forceinline__ auto read(int64_t position, bool exists) const {
+  __device__ __forceinline__ auto read(const Args&, int64_t position, bool exists) const {
     if constexpr (kManyHeads) {
       return exists ? position * heads_ : 0;
     } else {
@@ -60,15 +59,16 @@ class ScaledRows {
     }
   }
 
-  static __device__ __forceinline__ Staged stage(int32_t column, int64_t position) {
+  static __device__ __forceinline__ Staged stage(const Args&, int32_t column, int64_t position) {
     return {column, position};
   }
 
-  static __device__ __forceinline__ Staged stage(int32_t column, const Pack<T, 1>& weight) {
+  static __device__ __forceinline__ Staged stage(const Args&, int32_t column,
+                                                 const Pack<T, 1>& weight) {
     return {column, weight[0]};
   }
 
-  __device__ __forceinline__ void fetch(const Staged& staged, Fetched& fetched) const {
+  __device__ __forceinline__ void fetch(const Args&, const Staged& staged, Fetched& fetched) const {
     if (staged.column >= 0) {
       fetched.row = Pack<T, kWidth>::load(row_at(x_, staged.column, row_bytes_));
     }
@@ -80,7 +80,7 @@ class ScaledRows {
   }
 
   template <class State>
-  __device__ __forceinline__ void merge(const Staged& staged, const Fetched& fetched,
+  __device__ __forceinline__ void merge(const Args&, const Staged& staged, const Fetched& fetched,
                                         Each<State, kWidth>& states) const {
     if (staged.column < 0) return;
 #pragma unroll
@@ -95,19 +95,29 @@ class ScaledRows {
 };
 
 // x[column] times a weight, where x is a vector.
-template <class T, class State>
+template <class T>
 class ScaledScalars {
  public:
+  using Args = FoldArgs;
+  using Staged = Accumulator<T>;
+
   __device__ ScaledScalars(const FoldArgs& args, int64_t batch)
       : x_(args.x.of<T>(batch)), values_(args.values.of<T>(batch)) {}
 
-  __device__ __forceinline__ Pack<T, 1> read(int64_t position, bool exists) const {
+  __device__ __forceinline__ Pack<T, 1> read(const Args&, int64_t position, bool exists) const {
     return read_weight(values_, position, exists);
   }
 
-  __device__ __forceinline__ State stage(int32_t column, const Pack<T, 1>& weight) const {
+  __device__ __forceinline__ Staged gather(const Args&, int32_t column,
+                                           const Pack<T, 1>& weight) const {
     const auto x = Pack<T, 1>::load(row_at(x_, greater(column, 0), sizeof(T)));
-    return column >= 0 ? State::lift(weight[0] * x[0]) : State::identity();
+    return column >= 0 ? weight[0] * x[0] : 0;
+  }
+
+  static __device__ __forceinline__ Staged stage(const Args&, Staged message) { return message; }
+
+  static __device__ __forceinline__ void merge(Staged staged, Sum<Staged>& state) {
+    state.merge(state.lift(staged));
   }
 
  private:

@@ -1,0 +1,36 @@
+// The fold engine: each segment merges its entries' messages. These launch its two kernels.
+#pragma once
+
+#include "sparsered/cuda/fold_rows.cuh"
+#include "sparsered/cuda/fold_scalars.cuh"
+#include "sparsered/cuda/join.cuh"
+#include "sparsered/cuda/writers.cuh"
+
+namespace sparsered::cuda {
+
+template <class Writer, int kWidth, class Kernel, class Args>
+void fold_and_join(cudaStream_t stream, Kernel kernel, int threads, size_t shared_bytes,
+                   const Args& args, const FoldGrid& grid, void* scratch) {
+  const Carries<typename Writer::State> carries(scratch, args.shape, grid.partition);
+  Launch{stream, carries.count() * grid.passes, threads, shared_bytes}(kernel, args, grid, carries);
+  Launch{stream, ceil_div(carries.count(), grid.groups) * grid.slices, kThreads, 0, /*early=*/true}(
+      join_tiles<Writer, kWidth>, args, grid, carries);
+}
+
+template <class Messages, class Writer>
+void launch_rows(cudaStream_t stream, const typename Messages::Args& args,
+                 const FoldSchedule& schedule, void* scratch) {
+  const FoldGrid grid = grid_of(schedule, args.shape.width(), Messages::kWidth);
+  fold_and_join<Writer, Messages::kWidth>(stream, fold_rows<Messages, Writer>, kThreads,
+                                          RowTile<Messages>::bytes(grid), args, grid, scratch);
+}
+
+template <class Messages, class Writer>
+void launch_scalars(cudaStream_t stream, const typename Messages::Args& args,
+                    const FoldSchedule& schedule, void* scratch) {
+  const size_t shared_bytes = schedule.partition.items * sizeof(typename Messages::Staged);
+  fold_and_join<Writer, 1>(stream, fold_scalars<Messages, Writer>, kScalarThreads, shared_bytes,
+                           args, grid_of(schedule, 1, 1), scratch);
+}
+
+}  // namespace sparsered::cuda

@@ -1,0 +1,49 @@
+// Statistics of each segment's messages, in one pass.
+#include "sparsered/cuda/backend.h"
+#include "sparsered/cuda/combined_messages.cuh"
+#include "sparsered/cuda/fold.cuh"
+
+namespace sparsered::cuda {
+namespace {
+
+// Calls `body.operator()<Acc, Fused, kManyHeads>()`.
+template <class Body>
+auto visit_summary(const SummaryShape& shape, const Body& body) {
+  return visit_accumulator(shape.dtype, [&]<class Acc>() {
+    const auto with = [&]<bool kManyHeads>() {
+      return visit_fused<Acc, kManyHeads>(shape.statistics, [&]<class Fused>() {
+        return body.template operator()<Acc, Fused, kManyHeads>();
+      });
+    };
+    return shape.heads > 1 ? with.template operator()<true>() : with.template operator()<false>();
+  });
+}
+
+}  // namespace
+
+int64_t Backend::summarize_scratch_bytes(const SummaryShape& shape) {
+  return visit_summary(shape, [&]<class Acc, class Fused, bool>() {
+    using State = typename Fused::template State<Acc>;
+    return Carries<State>::bytes(shape, summary_schedule(shape, false).partition);
+  });
+}
+
+void Backend::run(const SummaryArgs& args, void* scratch) const {
+  const FoldSchedule schedule = summary_schedule(args.summary_shape(), args.order.data != nullptr);
+  visit_summary(args.summary_shape(), [&]<class Acc, class Fused, bool kManyHeads>() {
+    using Writer = StatisticsWriter<Acc, Fused>;
+    if constexpr (!kManyHeads) {
+      if (args.shape.width() == 1) {
+        return launch_scalars<CombinedScalars<Acc>, Writer>(stream, args, schedule, scratch);
+      }
+    }
+    constexpr bool kMayBeWide = sizeof(typename Writer::State) <= kMaxPackedStateBytes;
+    visit_any_pack_width<Acc, kMayBeWide>(
+        packable_features(args.shape), {args.x.data, args.values.data}, [&]<int kWidth>() {
+          launch_rows<CombinedRows<Acc, kWidth, kManyHeads>, Writer>(stream, args, schedule,
+                                                                     scratch);
+        });
+  });
+}
+
+}  // namespace sparsered::cuda

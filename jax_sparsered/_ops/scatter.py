@@ -1,0 +1,178 @@
+"""Reductions by an array of ids, which are grouped first."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jax_sparsered._ops.arguments import as_axis, as_operand
+from jax_sparsered._ops.reducers import ARGS, Reduce, Reduced, Reductions
+from jax_sparsered._ops.segments import check_initial, reduce_rows, with_initial
+from jax_sparsered._primitives.summary import check_size
+from jax_sparsered._structures import checks
+from jax_sparsered._structures.segments import (
+    clear_absent,
+    segments_from_ids,
+    segments_from_sorted_ids,
+    side_of,
+)
+
+# Up to this size of a row, atomic additions beat a sort.
+_MAX_ATOMIC_BYTES = 64
+
+
+class _Options(NamedTuple):
+    reductions: Reductions
+    num_segments: int
+    axis: int
+    indices_are_sorted: bool
+    deterministic: bool
+
+
+def scatter_reduce(
+    data: ArrayLike,
+    index: ArrayLike,
+    num_segments: int,
+    reduce: Reduce = "sum",
+    *,
+    axis: int = 0,
+    fill_value: Any = None,
+    initial: ArrayLike | None = None,
+    indices_are_sorted: bool = False,
+    deterministic: bool = True,
+) -> Any:
+    """``segment_reduce``, with the segments given as ids. Ids out of range are dropped.
+
+    To reduce by the same ids more than once, group them once with ``Segments.from_ids``.
+
+    Args:
+        data: The array to reduce along ``axis``.
+        index: Each entry's segment. It is 1-D along ``axis``, or has ``data``'s shape up to and
+            including ``axis``, or all of ``data``'s shape.
+        num_segments: The result's length along ``axis``.
+        reduce: As in ``segment_reduce``, and so are ``axis``, ``fill_value`` and ``initial``.
+        indices_are_sorted: Promises that ids in range never fall along ``axis``, and saves a sort.
+        deterministic: If false, a sum of narrow rows may use atomic additions. They are faster,
+            but round differently on each run.
+    """
+    data = as_operand("data", data)
+    initial = None if initial is None else as_operand("initial", initial)
+    num_segments, axis = checks.as_size("num_segments", num_segments), as_axis(axis, "data", data)
+    index = _as_index(index, num_segments, data.shape, axis)
+    if indices_are_sorted and isinstance(index, np.ndarray) and index.ndim == 1:
+        checks.check_sorted(index, None)
+    options = _Options(
+        Reductions.parse(reduce), num_segments, axis, bool(indices_are_sorted), bool(deterministic)
+    )
+    return _scatter_reduce(data, index, fill_value, initial, options)
+
+
+def fused_scatter_reduce(
+    inputs: ArrayLike, index: ArrayLike, dim_size: int, reduce_list: Sequence[str]
+) -> jax.Array:
+    """Several reductions of ``[entries, features]`` inputs, side by side as pyg-lib lays them out.
+
+    Returns:
+        ``[dim_size, len(reduce_list) * features]``, in the promoted type of the results.
+    """
+    inputs, names = as_operand("inputs", inputs), Reductions.parse(reduce_list).names
+    if inputs.ndim != 2:
+        raise ValueError(f"inputs has shape {inputs.shape}, but must be [entries, features].")
+    if set(names) & set(ARGS):
+        raise ValueError(
+            "Positions cannot share an array with values. For argmin and argmax, use scatter_reduce."
+        )
+    return jnp.concatenate(scatter_reduce(inputs, index, dim_size, names), axis=1)
+
+
+def _as_index(index: Any, num_segments: int, shape: tuple[int, ...], axis: int) -> checks.Indices:
+    index = index if isinstance(index, jax.Array) else np.asarray(index)
+    if index.dtype.kind not in "iu" and index.size > 0:
+        raise TypeError(f"index must hold integers, but is {index.dtype}. Use .astype().")
+    accepted = dict.fromkeys([shape[axis : axis + 1], shape[: axis + 1], shape])
+    if index.shape not in accepted:
+        raise ValueError(
+            f"index has shape {index.shape}, but for data of shape {shape} and axis {axis} it must "
+            f"be {' or '.join(map(str, accepted))}."
+        )
+    # Before JAX narrows them, which could wrap an id into range.
+    return _narrowed(index, num_segments) if isinstance(index, np.ndarray) else index
+
+
+def _narrowed(index: Any, num_segments: int) -> Any:
+    if index.dtype.itemsize <= 4:
+        return index.astype(np.int32)
+    in_range = (index >= 0) & (index < num_segments)
+    return index.__array_namespace__().where(in_range, index.astype(np.int32), -1)
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _scatter_reduce(
+    data: jax.Array, index: jax.Array, fill_value: Any, initial: jax.Array | None, options: _Options
+) -> Reduced:
+    reductions, num_segments, axis, is_sorted, _ = options
+    # XLA would otherwise spend many seconds folding operations on constant ids.
+    index = _narrowed(jax.lax.optimization_barrier(index), num_segments)
+    length, shape = data.shape[axis], (*data.shape[:axis], num_segments, *data.shape[axis + 1 :])
+    if initial is not None:
+        initial = check_initial(initial, shape, reductions.names)
+
+    # The axes that the index covers come first, and become one.
+    place = axis if index.ndim > 1 else 0
+    data = jnp.moveaxis(data, axis, place)
+    grid, trailing = (
+        (*index.shape[:place], num_segments, *index.shape[place + 1 :]),
+        data.shape[index.ndim :],
+    )
+    size, stride = (
+        checks.as_size("the number of segments", math.prod(grid)),
+        math.prod(grid[place + 1 :]),
+    )
+    check_size(index.size)
+    rows, ids = data.reshape(index.size, *trailing), _flat_ids(index, grid, place)
+
+    def restored(flat: jax.Array, trailing: tuple[int, ...] = trailing) -> jax.Array:
+        return jnp.moveaxis(flat.reshape(grid + trailing), place, axis)
+
+    if initial is None and fill_value is None and _prefers_atomics(rows, options):
+        sums = jnp.zeros((size, *trailing), rows.dtype).at[ids]
+        out = restored(sums.add(rows, mode="drop", wrap_negative_indices=False))
+        return (out,) if reductions.is_tuple else out
+    if initial is not None:
+        initial = jnp.moveaxis(initial, axis, place).reshape(size, *trailing)
+        rows, segments = with_initial(rows, ids, initial)
+    elif is_sorted and stride == 1:
+        segments = segments_from_sorted_ids(ids, num_segments=size)
+    else:
+        segments = segments_from_ids(ids, num_segments=size)
+
+    results = reduce_rows(rows, side_of(segments), reductions.names)
+    for i, name in enumerate(reductions.names):
+        if name in ARGS and index.ndim > 1 and index.size > 0:
+            results[i] = jnp.where(results[i] < 0, -1, results[i] // stride % length)
+    lengths = restored(segments.lengths, (1,) * len(trailing))
+    return reductions.finish([restored(result) for result in results], lengths, fill_value)
+
+
+def _flat_ids(index: jax.Array, grid: tuple[int, ...], axis: int) -> jax.Array:
+    """Each entry's place in the flattened ``grid`` of segments, or an id out of range."""
+    if index.ndim == 1:
+        return index
+    coordinates = list(jnp.indices(index.shape, jnp.int32, sparse=True))
+    coordinates[axis] = ids = clear_absent(index, grid[axis])
+    flat = sum(each * math.prod(grid[i + 1 :]) for i, each in enumerate(coordinates))
+    return jnp.where(ids >= 0, flat, -1).ravel()
+
+
+def _prefers_atomics(rows: jax.Array, options: _Options) -> bool:
+    return (
+        not (options.deterministic or options.indices_are_sorted)
+        and options.reductions.names == ("sum",)
+        and rows.dtype in (jnp.float32, jnp.float64)
+        and math.prod(rows.shape[1:]) * rows.dtype.itemsize <= _MAX_ATOMIC_BYTES
+    )

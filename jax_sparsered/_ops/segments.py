@@ -1,0 +1,183 @@
+"""Operations on entries that are already grouped: reductions, gathers and softmax."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jax_sparsered._ops.arguments import as_axis, as_fill, as_operand, check_nodes, is_zero
+from jax_sparsered._ops.reducers import (
+    ARGS,
+    Reduce,
+    Reduced,
+    Reductions,
+    check_real,
+    reduce_messages,
+)
+from jax_sparsered._primitives import segmentwise
+from jax_sparsered._primitives.pattern import Messages, Side
+from jax_sparsered._primitives.softmax import softmax
+from jax_sparsered._primitives.summary import check_size
+from jax_sparsered._structures.checks import check_entries
+from jax_sparsered._structures.graph import Graph, check_graph
+from jax_sparsered._structures.segments import (
+    Segments,
+    check_segments,
+    dense_side,
+    segments_from_ids,
+    side_of,
+)
+
+
+def reduce(x: ArrayLike, reduce: Reduce = "sum", *, axis: int = -1) -> Any:
+    """Reduces one axis of a dense array, with the rules of ``segment_reduce``.
+
+    A tuple of reductions reads ``x`` once, and returns a tuple.
+    """
+    x = as_operand("x", x)
+    return _reduce(x, Reductions.parse(reduce), as_axis(axis, "x", x))
+
+
+def segment_reduce(
+    data: ArrayLike,
+    segments: Segments,
+    reduce: Reduce = "sum",
+    *,
+    axis: int = 0,
+    fill_value: Any = None,
+    initial: ArrayLike | None = None,
+) -> Any:
+    """Reduces each segment's entries.
+
+    Args:
+        data: An array with one element along ``axis`` for each entry.
+        segments: The grouping.
+        reduce: One of sum, prod, mean, min, max, all, any, argmin, argmax, count, var, std and
+            logsumexp, or a tuple of them, which are computed in one pass.
+        axis: The axis of the entries.
+        fill_value: The result for an empty segment, or a tuple with one for each reduction. A
+            single one skips argmin, argmax and count.
+        initial: An array that broadcasts to the result, and joins each segment as one more entry.
+
+    Returns:
+        An array like ``data`` with the segments along ``axis``, or a tuple of them. argmin and
+        argmax give positions along ``axis``.
+    """
+    check_segments(segments)
+    data = as_operand("data", data)
+    initial = None if initial is None else as_operand("initial", initial)
+    axis = as_axis(axis, "data", data)
+    if data.shape[axis] != segments.size:
+        raise ValueError(
+            f"data has shape {data.shape}, but axis {axis} must have one element for each of the "
+            f"{segments.size} entries, padding included."
+        )
+    return _segment_reduce(data, segments, fill_value, initial, Reductions.parse(reduce), axis)
+
+
+def gather(x: ArrayLike, segments: Segments, *, fill_value: ArrayLike = 0) -> jax.Array:
+    """``x[segment]`` for each entry, or ``fill_value`` where the entry is absent.
+
+    Unlike indexing, it has the same gradient bits on every run.
+    """
+    check_segments(segments)
+    return _gather(as_operand("x", x), segments, None if is_zero(fill_value) else fill_value)
+
+
+def segment_softmax(logits: ArrayLike, segments: Segments) -> jax.Array:
+    """The softmax of ``[entries, *heads]`` logits over each segment's entries.
+
+    Absent entries get 0, and so does a segment that is all -inf.
+    """
+    check_segments(segments)
+    return _softmax(as_operand("logits", logits), segments)
+
+
+def edge_softmax(graph: Graph, logits: ArrayLike) -> jax.Array:
+    """``segment_softmax`` over each receiver's edges."""
+    check_graph(graph)
+    return segment_softmax(logits, graph.by_receiver)
+
+
+def reduce_rows(rows: jax.Array, side: Side, names: Sequence[str]) -> list[jax.Array]:
+    """From ``[entries, ...]`` to ``[segments, ...]``."""
+    results = reduce_messages(Messages(side, None, _flat(rows)), "none", names)
+    return [result.reshape(len(result), *rows.shape[1:]) for result in results]
+
+
+def check_initial(initial: jax.Array, shape: tuple[int, ...], names: Sequence[str]) -> jax.Array:
+    """``initial``, broadcast to the result's ``shape``."""
+    if set(names) & set(ARGS):
+        raise ValueError(
+            "argmin and argmax take no initial, which has no position. Use fill_value."
+        )
+    try:
+        return jnp.broadcast_to(initial, shape)
+    except ValueError:
+        raise ValueError(
+            f"initial has shape {initial.shape}, but must broadcast to the result's {shape}."
+        ) from None
+
+
+def with_initial(rows: jax.Array, ids: jax.Array, initial: jax.Array) -> tuple[jax.Array, Segments]:
+    """Appends a row for each segment, and groups them all."""
+    ids = jnp.concatenate([ids, jnp.arange(len(initial), dtype=ids.dtype)])
+    dtype = jnp.result_type(rows, initial)
+    return jnp.concatenate([rows, initial], dtype=dtype), segments_from_ids(
+        ids, num_segments=len(initial)
+    )
+
+
+def _flat(rows: jax.Array) -> jax.Array:
+    return jax.lax.reshape(rows, (len(rows), 1, math.prod(rows.shape[1:])))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _reduce(x: jax.Array, reductions: Reductions, axis: int) -> Reduced:
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    check_size(math.prod(before) * max(length, 1))
+    side = dense_side(math.prod(before), length)
+    results = reduce_rows(x.reshape(len(side.ids), *after), side, reductions.names)
+    results = [
+        (out % length if name in ARGS and length else out).reshape(before + after)
+        for name, out in zip(reductions.names, results, strict=True)
+    ]
+    return reductions.finish(results, side.lengths, None)
+
+
+@functools.partial(jax.jit, static_argnums=(4, 5))
+def _segment_reduce(
+    data: jax.Array,
+    segments: Segments,
+    fill_value: Any,
+    initial: jax.Array | None,
+    reductions: Reductions,
+    axis: int,
+) -> Reduced:
+    rows = jnp.moveaxis(data, axis, 0)
+    if initial is not None:
+        shape = (*data.shape[:axis], segments.num_segments, *data.shape[axis + 1 :])
+        initial = jnp.moveaxis(check_initial(initial, shape, reductions.names), axis, 0)
+        rows, segments = with_initial(rows, segments.ids, initial)
+    results = reduce_rows(rows, side_of(segments), reductions.names)
+    lengths = jnp.expand_dims(segments.lengths, tuple(range(1, data.ndim - axis)))
+    return reductions.finish([jnp.moveaxis(x, 0, axis) for x in results], lengths, fill_value)
+
+
+@jax.jit
+def _gather(x: jax.Array, segments: Segments, fill_value: ArrayLike | None) -> jax.Array:
+    check_nodes("x", x, segments.num_segments, "segments")
+    out = segmentwise.gather(side_of(segments), x)
+    return out if fill_value is None else segments.where(out, as_fill(fill_value, out))
+
+
+@jax.jit
+def _softmax(logits: jax.Array, segments: Segments) -> jax.Array:
+    check_entries("logits", logits, segments.size)
+    logits = logits.astype(jnp.result_type(logits, float))
+    check_real("logits", logits)
+    return softmax(side_of(segments), _flat(logits)).reshape(logits.shape)

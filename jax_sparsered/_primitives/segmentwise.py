@@ -1,0 +1,99 @@
+"""Handing each entry its segment's row, and adding entries up: each other's transposes.
+
+Neither uses atomics, as the transpose of JAX's own gather does.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad
+from jax.tree_util import PyTreeDef
+
+from jax_sparsered._primitives.engine import (
+    Result,
+    accumulator,
+    apply,
+    bind,
+    define_primitive,
+    over_batch,
+    shared_axes,
+)
+from jax_sparsered._primitives.pattern import Messages, Side
+from jax_sparsered._primitives.summary import summarize
+
+
+def gather(side: Side, x: jax.Array) -> jax.Array:
+    """``x[segment]`` for each entry, or 0 if it is absent. XLA fuses it with what follows."""
+    return apply(_gather_p, side, x)[0]
+
+
+def total(side: Side, data: jax.Array) -> jax.Array:
+    """Each segment's sum of real or complex ``data``, not yet rounded to half precision."""
+    return apply(_total_p, side, data)[0]
+
+
+def cleared(side: Side, data: jax.Array, fill_value: float = 0) -> jax.Array:
+    """A real array with ``fill_value`` in its absent entries."""
+    return jnp.where(jnp.expand_dims(side.ids >= 0, tuple(range(1, data.ndim))), data, fill_value)
+
+
+def _take(side: Side, x: jax.Array) -> jax.Array:
+    # XLA would otherwise spend many seconds folding a gather of constant arrays.
+    rows = x.at[jax.lax.optimization_barrier(side.ids)]
+    return rows.get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+def _add_up(side: Side, data: jax.Array) -> jax.Array:
+    if jnp.iscomplexobj(data):
+        return jax.lax.complex(_add_up(side, data.real), _add_up(side, data.imag))
+    messages = Messages(side, None, data.reshape(len(data), 1, math.prod(data.shape[1:])))
+    return summarize(messages, "none", ["sum"])["sum"].reshape(-1, *data.shape[1:])
+
+
+def _jvp(
+    primitive: Primitive, primals: Sequence[Any], tangents: Sequence[Any], *, tree: PyTreeDef
+) -> tuple[list[jax.Array], list[jax.Array]]:
+    tangent = ad.instantiate_zeros(tangents[-1])
+    return bind(primitive, *primals, tree=tree), bind(primitive, *primals[:-1], tangent, tree=tree)
+
+
+def _transpose(
+    opposite: Callable[..., jax.Array], cotangents: Sequence[Any], *leaves: Any, tree: PyTreeDef
+) -> list[jax.Array | None]:
+    (cotangent,), (side, operand) = cotangents, tree.unflatten(leaves)
+    if type(cotangent) is ad.Zero:
+        return [None] * len(leaves)
+    shared = shared_axes(operand.aval, cotangent, side.offsets.ndim - 1)
+    result = opposite(side, cotangent).sum(shared, keepdims=True).astype(operand.aval.dtype)
+    return [None] * (len(leaves) - 1) + [result]
+
+
+def _define(
+    name: str,
+    describe: Callable[[Side, Any], Result],
+    run: Callable[..., jax.Array],
+    opposite: Callable[..., jax.Array],
+) -> Primitive:
+    def launch(_module: Any, _results: Any, *leaves: jax.Array, tree: PyTreeDef) -> list[jax.Array]:
+        return [over_batch(lambda *leaves: run(*tree.unflatten(leaves)), *leaves)]
+
+    primitive = define_primitive(name, lambda *x, tree: [describe(*tree.unflatten(x))], launch)
+    ad.primitive_jvps[primitive] = functools.partial(_jvp, primitive)
+    ad.primitive_transposes[primitive] = functools.partial(_transpose, opposite)
+    return primitive
+
+
+_gather_p = _define(
+    "gather", lambda side, x: Result(side.ids.shape + x.shape[1:], x.dtype), _take, total
+)
+_total_p = _define(
+    "total",
+    lambda side, x: Result(side.lengths.shape + x.shape[1:], accumulator(x.dtype)),
+    _add_up,
+    gather,
+)

@@ -1,0 +1,87 @@
+"""The fold engine for any statistics of each row's messages. It has no derivatives of its own."""
+
+import math
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import PyTreeDef
+
+from jax_sparsered import _native
+from jax_sparsered._primitives.engine import (
+    Result,
+    accumulator,
+    apply,
+    call_kernel,
+    check_width,
+    define_primitive,
+    kernel_sizes,
+)
+from jax_sparsered._primitives.pattern import Messages
+
+MAX_ENTRIES = np.iinfo(np.int32).max
+
+_STATISTICS: list[str] = _native.cpu.statistics
+_INTEGERS = _STATISTICS[_native.cpu.first_integer_statistic :]
+_IF_EMPTY = {"shift": -math.inf, "prod": 1, "nonzero_prod": 1, "argmin": -1, "argmax": -1}
+
+
+def summarize(messages: Messages, combine: str, names: Iterable[str]) -> dict[str, jax.Array]:
+    """The named statistics, each ``[rows, heads, features]``, in one pass and not yet rounded."""
+    check_width(messages.x)
+    check_size(len(messages.rows.ids))
+    ordered = tuple(sorted(set(names), key=_STATISTICS.index))
+    results = apply(_summarize_p, *messages, combine=combine, names=ordered)
+    return dict(zip(ordered, results, strict=True))
+
+
+def check_size(entries: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise ValueError(
+            f"There are {entries} entries, and a reduction's limit is {MAX_ENTRIES}. "
+            "Split them over several calls."
+        )
+
+
+def _results(*types: Any, tree: PyTreeDef, combine: str, names: tuple[str, ...]) -> list[Result]:
+    rows, _, x, _ = tree.unflatten(types)
+    return [
+        Result(
+            rows.lengths.shape + x.shape[1:],
+            np.dtype(np.int32) if name in _INTEGERS else accumulator(x.dtype),
+            _IF_EMPTY.get(name, 0),
+        )
+        for name in names
+    ]
+
+
+def _launch(
+    module: ModuleType,
+    results: Sequence[jax.ShapeDtypeStruct],
+    *leaves: jax.Array,
+    tree: PyTreeDef,
+    combine: str,
+    names: tuple[str, ...],
+) -> Sequence[jax.Array]:
+    rows, columns, x, values = tree.unflatten(leaves)
+    bits, per_entry = sum(1 << _STATISTICS.index(name) for name in names), columns is None
+    sizes = kernel_sizes(results[0].shape[0], rows, x)
+    if rows.is_dense and x.shape[2:] == (1, 1) and "dense" in module.targets:
+        scratch_bytes = module.dense_scratch_bytes(sizes, bits, per_entry)
+        return call_kernel("dense", [x], results, scratch_bytes, statistics=bits)
+    *arrays, order = rows.kernel_arrays
+    needs_positions = per_entry or values is not None or {"argmin", "argmax"} & set(names)
+    return call_kernel(
+        "summarize",
+        [*arrays, order if needs_positions else None, x, values],
+        results,
+        module.summarize_scratch_bytes(sizes, bits, per_entry),
+        statistics=bits,
+        per_entry=per_entry,
+        combine=module.combines.index(combine),
+    )
+
+
+_summarize_p = define_primitive("summarize", _results, _launch)

@@ -1,0 +1,108 @@
+"""The kernels of a reduction's backward pass. They have no derivatives of their own.
+
+A message's cotangent is a sum of terms, each of which weighs its row's ``scale`` by a function of
+the message and the row's ``anchor``.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import jax
+from jax.tree_util import PyTreeDef
+
+from jax_sparsered._primitives.engine import (
+    Result,
+    accumulator,
+    apply,
+    call_kernel,
+    define_primitive,
+    kernel_sizes,
+)
+from jax_sparsered._primitives.pattern import Messages
+
+# Past this size, terms are worth reading row by row, although entries are then out of order.
+_CACHED_BYTES = 16 << 20
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Term:
+    """``scale`` times 1, ``m == anchor``, ``m - anchor``, ``exp(m - anchor)`` or ``1 / m``.
+
+    Their names are "constant", "equal", "centred", "exponential" and "inverse".
+    """
+
+    weight: str = dataclasses.field(metadata={"static": True})
+    scale: jax.Array
+    anchor: jax.Array | None = None
+
+    @property
+    def kernel_arrays(self) -> list[jax.Array]:
+        return [self.scale, self.scale if self.anchor is None else self.anchor]
+
+
+def weigh(messages: Messages, combine: str, terms: Sequence[Term]) -> jax.Array:
+    """The cotangent of the per-entry operand: ``values``, or ``x`` if there are no columns."""
+    return apply(_weigh_p, *messages, list(terms), combine=combine)[0]
+
+
+def pull(messages: Messages, combine: str, term: Term) -> jax.Array:
+    """The cotangent of ``x`` where there are columns, not yet rounded to half precision."""
+    return apply(_pull_p, *messages, term, combine=combine)[0]
+
+
+def _weigh_results(*types: Any, tree: PyTreeDef, combine: str) -> list[Result]:
+    _, columns, x, values, _ = tree.unflatten(types)
+    return [Result((x if columns is None else values).shape, x.dtype)]
+
+
+def _pull_results(*types: Any, tree: PyTreeDef, combine: str) -> list[Result]:
+    x = tree.unflatten(types)[2]
+    return [Result(x.shape, accumulator(x.dtype))]
+
+
+def _launch_weigh(
+    module: ModuleType,
+    results: Sequence[jax.ShapeDtypeStruct],
+    *leaves: jax.Array,
+    tree: PyTreeDef,
+    combine: str,
+) -> Sequence[jax.Array]:
+    rows, columns, x, values, terms = tree.unflatten(leaves)
+    tables = [array for term in terms for array in term.kernel_arrays]
+    row_bytes = x.shape[2] * x.shape[3] * x.dtype.itemsize
+    by_row = row_bytes >= 32 and len(tables) * rows.lengths.shape[1] * row_bytes > _CACHED_BYTES
+    indices = [rows.ids, columns and columns.ids, rows.order if by_row else None]
+    return call_kernel(
+        "weigh",
+        [*indices, x, values, *tables],
+        results,
+        0,
+        combine=module.combines.index(combine),
+        weights=[module.weights.index(term.weight) for term in terms],
+    )
+
+
+def _launch_pull(
+    module: ModuleType,
+    results: Sequence[jax.ShapeDtypeStruct],
+    *leaves: jax.Array,
+    tree: PyTreeDef,
+    combine: str,
+) -> Sequence[jax.Array]:
+    _, columns, x, values, term = tree.unflatten(leaves)
+    sizes = kernel_sizes(results[0].shape[0], columns, term.scale)
+    return call_kernel(
+        "pull",
+        [*columns.kernel_arrays, *term.kernel_arrays, x, values, columns.ids],
+        results,
+        module.pull_scratch_bytes(sizes),
+        combine=module.combines.index(combine),
+        weights=[module.weights.index(term.weight)],
+    )
+
+
+_weigh_p = define_primitive("weigh", _weigh_results, _launch_weigh)
+_pull_p = define_primitive("pull", _pull_results, _launch_pull)
