@@ -2,10 +2,11 @@
 
 import argparse
 import dataclasses
-import functools
+import itertools
 import json
 import os
 import pathlib
+from collections.abc import Iterator
 
 # The peers need some of the GPU's memory too.
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.7")
@@ -13,10 +14,11 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.7")
 import jax
 
 import jax_sparsered as sparsered
-from benchmarks import matrices, report
-from benchmarks.measure import Row, copy_bytes_per_ms, dispatch_ms, measure
+from benchmarks import matrices, reductions, report
+from benchmarks.cases import Trial
+from benchmarks.measure import Row, construction_ms, copy_bytes_per_ms, dispatch_ms, measure
 from benchmarks.timing import KernelClock, WallClock
-from benchmarks.workloads import TARGETS, WORKLOADS
+from benchmarks.workloads import TARGETS, WORKLOADS, trials_on
 
 STANDARD_WIDTHS = [(32, "float32"), (128, "float32"), (256, "float32"), (128, "bfloat16")]
 SWEPT_WIDTHS = [1, 3, 7, 16, 32, 47, 64, 100, 128, 602, 608, 1433, 1440]
@@ -43,6 +45,13 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--sweep", action="store_true", help="time csrmm and sddmm at odd widths, to find cliffs"
     )
+    parser.add_argument(
+        "--reductions",
+        nargs="*",
+        choices=reductions.SUITES,
+        metavar="NAME",
+        help=f"time reductions instead: any of {', '.join(reductions.SUITES)} (default: all)",
+    )
     parser.add_argument("--output", type=pathlib.Path, default=pathlib.Path("benchmark-results"))
     options = parser.parse_args()
     if options.scale is None:
@@ -63,13 +72,27 @@ def plan_for(matrix: matrices.Matrix, options: argparse.Namespace) -> list[tuple
     ]
 
 
+def product_trials(
+    options: argparse.Namespace, build_ms: dict[str, float]
+) -> Iterator[list[Trial]]:
+    # Files are read first, so that a bad one stops the run before any timing.
+    given = [matrices.read(path) for path in options.files]
+    generated = (matrices.generate(name, options.scale) for name in options.generated)
+    for matrix in itertools.chain(given, generated):
+        build_ms[matrix.name] = construction_ms(matrix)
+        size = f"{matrix.shape[0]} x {matrix.shape[1]}, {len(matrix.indices)} entries"
+        print(f"\n{matrix.name}: {size}, built in {build_ms[matrix.name]:.3f} ms")
+        yield trials_on(matrix, plan_for(matrix, options))
+
+
+def reduction_trials(options: argparse.Namespace) -> Iterator[list[Trial]]:
+    for name in options.reductions or reductions.SUITES:
+        print(f"\n{name}")
+        yield reductions.SUITES[name](options.scale)
+
+
 def main() -> None:
     options = parse_options()
-    # Files are read first, so that a bad one stops the run before it starts.
-    sources = [functools.partial(lambda x: x, matrices.read(path)) for path in options.files]
-    sources += [
-        functools.partial(matrices.generate, name, options.scale) for name in options.generated
-    ]
     options.output.mkdir(parents=True, exist_ok=True)
     platform, device = jax.default_backend(), jax.devices()[0].device_kind
     clock = KernelClock() if platform == "gpu" else WallClock()
@@ -81,13 +104,10 @@ def main() -> None:
     build_ms: dict[str, float] = {}
     setting = {"device": device, "jax": jax.__version__, "build": sparsered.build_info()}
     setting |= {"scale": options.scale, "dispatch_ms": dispatch, "build_ms": build_ms}
-    for source in sources:
-        matrix = source()
-        measured, build_ms[matrix.name] = measure(
-            matrix, plan_for(matrix, options), clock, bytes_per_ms
-        )
-        size = f"{matrix.shape[0]} x {matrix.shape[1]}, {len(matrix.indices)} entries"
-        print(f"\n{matrix.name}: {size}, built in {build_ms[matrix.name]:.3f} ms")
+    of_products = options.reductions is None
+    for trials in product_trials(options, build_ms) if of_products else reduction_trials(options):
+        measured = measure(trials, clock, bytes_per_ms)
+        trials.clear()  # so that their arrays are freed before the next are drawn
         print(report.HEADER, *map(report.table_line, measured), sep="\n", flush=True)
         rows += measured
         cases = [dataclasses.asdict(row) | {"ratio": row.ratio} for row in rows]
@@ -95,7 +115,11 @@ def main() -> None:
             json.dumps(setting | {"cases": cases}, indent=1)
         )
 
-    targets = [target for target in TARGETS if target.platform == platform and not options.sweep]
+    targets = [
+        target
+        for target in TARGETS + reductions.TARGETS
+        if target.platform == platform and not options.sweep
+    ]
     print("", *report.summary(rows, targets), sep="\n")
     title = f"Speed-up over the best peer on {device}"
     if not report.draw_chart(rows, title, options.output / "chart.png"):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -62,14 +62,27 @@ class Case:
         return self.structure.matrix.with_data(self.values)
 
 
+@dataclasses.dataclass(frozen=True)
+class Scatter:
+    """Per-entry data, and each entry's segment."""
+
+    data: jax.Array  # [entries, width], or a vector at width 1
+    ids: jax.Array
+    num_segments: int
+    is_sorted: bool
+    cotangent: jax.Array  # like one reduction's result, or like the data for a softmax
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def uniform(seed: int, shape: tuple[int, ...]) -> jax.Array:
+    return jax.random.uniform(jax.random.key(seed), shape, jnp.float32, -1, 1)
+
+
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _draw_operands(structure: Structure, width: int, dtype: str) -> tuple[jax.Array, ...]:
     a, trailing = structure.matrix, (width,) if width > 1 else ()
     shapes = [(a.nnz,), (a.shape[1], *trailing), (a.shape[0], *trailing)]
-    values, x, y = (
-        jax.random.uniform(jax.random.key(seed), shape, jnp.float32, -1, 1).astype(dtype)
-        for seed, shape in enumerate(shapes)
-    )
+    values, x, y = (uniform(seed, shape).astype(dtype) for seed, shape in enumerate(shapes))
     return values, x, y, values[structure.transpose_order], values[structure.shuffle_order]
 
 
@@ -81,6 +94,21 @@ class Run:
     wait: Callable[[Any], Any]  # for what `call` returned
     arrays: Callable[[Any], Sequence[Any]]  # what `call` returned, as arrays that JAX accepts
     temporary_bytes: int | None = None
+
+
+class Trial(NamedTuple):
+    """One line of the table. Each contender makes its Run from ``case``."""
+
+    matrix: str
+    group: str
+    entries: int
+    workload: str
+    width: int
+    dtype: str
+    moved_bytes: int  # with every operand and result moved once
+    case: Any
+    ours: Callable[[Any], Run]
+    peers: Mapping[str, Callable[[Any], Run]]
 
 
 class NotInstalled(Exception):
@@ -106,7 +134,7 @@ def jitted(function: Callable[..., Sequence[jax.Array]], *arguments: Any) -> Run
 
 
 def with_gradients(
-    product: Callable[..., jax.Array], cotangent: jax.Array, *operands: jax.Array
+    product: Callable[..., Any], cotangent: Any, *operands: jax.Array
 ) -> tuple[jax.Array, ...]:
     out, pull_back = jax.vjp(product, *operands)
-    return out, *pull_back(cotangent)
+    return *jax.tree.leaves(out), *pull_back(cotangent)

@@ -1,4 +1,4 @@
-"""Runs every contender on one matrix, checking results while it times them."""
+"""Runs every contender in some trials, checking results while it times them."""
 
 import concurrent.futures
 import dataclasses
@@ -15,10 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_sparsered as sparsered
-from benchmarks.cases import CannotRun, Case, NotInstalled, Redundant, Run, jitted, structure_of
+from benchmarks.cases import CannotRun, NotInstalled, Redundant, Run, Trial, jitted
 from benchmarks.matrices import Matrix
 from benchmarks.timing import KernelClock, WallClock, wall_ms
-from benchmarks.workloads import WORKLOADS
 
 OURS = "jax_sparsered"
 # Preparing these allocates their results, so they wait for their turn.
@@ -45,7 +44,6 @@ class Row:
     workload: str
     width: int
     dtype: str
-    dense_bytes: int  # of the larger dense operand
     floor_ms: float
     ours: Outcome
     peers: dict[str, Outcome]
@@ -101,49 +99,32 @@ def dispatch_ms() -> dict[str, float]:
 
 
 def measure(
-    matrix: Matrix,
-    plan: Sequence[tuple[str, int, str]],
-    clock: KernelClock | WallClock,
-    bytes_per_ms: float,
-) -> tuple[list[Row], float]:
-    """A row for each (workload, width, dtype) in ``plan``, and the time to build the matrix."""
+    trials: Sequence[Trial], clock: KernelClock | WallClock, bytes_per_ms: float
+) -> list[Row]:
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:  # for XLA's compiler
-        build = pool.submit(_construction, matrix)
-        structure = structure_of(matrix.indptr, matrix.indices, matrix.shape)
-        forms = list(dict.fromkeys(each[1:] for each in plan))
-        drawn = pool.map(lambda form: Case.draw(matrix, structure, *form), forms)
-        cases = dict(zip(forms, drawn, strict=True))
-        lineups = [_lineup(pool, name, cases[width, dtype]) for name, width, dtype in plan]
-        for case in cases.values():
-            for array in (case.values, case.x, case.y):
-                pool.submit(lambda array: _difference(array, array).block_until_ready(), array)
-
+        lineups = [_lineup(pool, trial) for trial in trials]
     rows, timed = [], list[Outcome]()
     with clock.session() as times:
-        for (name, width, dtype), lineup in zip(plan, lineups, strict=True):
-            case, outcomes = cases[width, dtype], _compete(lineup, clock, timed)
-            moved = case.x.nbytes + case.y.nbytes + case.values.nbytes + matrix.indices.nbytes
-            floor_ms = WORKLOADS[name].products * moved / bytes_per_ms
-            labels = (matrix.name, matrix.group, len(matrix.indices), name, width, dtype)
-            dense_bytes = max(case.x.nbytes, case.y.nbytes)
-            rows.append(Row(*labels, dense_bytes, floor_ms, outcomes.pop(OURS), outcomes))
+        for trial, lineup in zip(trials, lineups, strict=True):
+            outcomes, floor_ms = _compete(lineup, clock, timed), trial.moved_bytes / bytes_per_ms
+            rows.append(Row(*trial[:6], floor_ms, outcomes.pop(OURS), outcomes))
     for outcome, ms in zip(timed, times, strict=True):
         outcome.ms = ms
-    return rows, statistics.median(wall_ms(build.result()) for _ in range(7))
+    return rows
 
 
-def _construction(matrix: Matrix) -> Run:
+def construction_ms(matrix: Matrix) -> float:
     def leaves(indices: jax.Array, indptr: jax.Array) -> list[jax.Array]:
         return jax.tree.leaves(sparsered.CSR((indices, indices, indptr), matrix.shape).graph)
 
-    return jitted(leaves, matrix.indices, matrix.indptr)
+    run = jitted(leaves, matrix.indices, matrix.indptr)
+    return statistics.median(wall_ms(run) for _ in range(7))
 
 
-def _lineup(pool: concurrent.futures.Executor, name: str, case: Case) -> Lineup:
-    workload = WORKLOADS[name]
-    lineup: Lineup = {OURS: pool.submit(workload.ours, case).result}
-    for label, peer in workload.peers[jax.default_backend()].items():
-        prepare = functools.partial(_unless_absent, peer, case)
+def _lineup(pool: concurrent.futures.Executor, trial: Trial) -> Lineup:
+    lineup: Lineup = {OURS: pool.submit(trial.ours, trial.case).result}
+    for label, peer in trial.peers.items():
+        prepare = functools.partial(_unless_absent, peer, trial.case)
         lineup[label] = prepare if label.startswith(_PREPARED_LATE) else pool.submit(prepare).result
     return lineup
 
@@ -191,4 +172,5 @@ def _compete(
 @jax.jit
 def _difference(theirs: jax.Array, ours: jax.Array) -> jax.Array:
     theirs, ours = (x.ravel().astype(jnp.float32) for x in (theirs, ours))
+    theirs = jnp.where(jnp.isinf(theirs), 0, theirs)  # which is a peer's extreme of no entries
     return jnp.linalg.norm(theirs - ours) / jnp.linalg.norm(ours)

@@ -10,7 +10,7 @@ from benchmarks.measure import Row
 from benchmarks.workloads import Target
 
 HEADER = (
-    f"{'workload':<16}{'width':>6} {'dtype':<9}{'ours ms':>9}{'peer ms':>10}{'ratio':>7}"
+    f"{'workload':<17}{'width':>8} {'dtype':<9}{'ours ms':>9}{'peer ms':>10}{'ratio':>7}"
     f"{'floor ms':>10}{'temp MB':>9}  best peer"
 )
 
@@ -18,9 +18,10 @@ HEADER = (
 def table_line(row: Row) -> str:
     peer_ms = row.peers[row.best_peer].ms if row.best_peer else math.nan
     return (
-        f"{row.workload:<16}{row.width:>6} {row.dtype:<9}{row.ours.ms:>9.4f}{peer_ms:>10.4f}"
+        f"{row.workload:<17}{row.width:>8} {row.dtype:<9}{row.ours.ms:>9.4f}{peer_ms:>10.4f}"
         f"{row.ratio or math.nan:>7.2f}{row.floor_ms:>10.4f}"
         f"{(row.ours.temporary_bytes or 0) / 1e6:>9.1f}  {row.best_peer or 'none ran'}"
+        f"{f' ({row.matrix})' if row.group == 'cliff' else ''}"
         f"{'  RESULTS DIFFER' if row.disagrees else ''}"
     )
 
@@ -32,15 +33,20 @@ def summary(rows: Sequence[Row], targets: Sequence[Target]) -> Iterator[str]:
                 yield f"{workload} on {group}: {_ratios(chosen)}"
     for target in targets:
         chosen = _select(rows, target.workload, target.groups)
+        if target.widths:
+            chosen = [row for row in chosen if row.width in target.widths]
         if not chosen:
             continue
-        verdict = "met" if _mean(chosen) >= target.ratio else "MISSED"
+        reached = min(row.ratio or 0 for row in chosen) if target.widths else _mean(chosen)
+        verdict = "met" if reached >= target.ratio else "MISSED"
         if absent := set(target.groups) - {row.group for row in chosen}:
             verdict = f"not counted, without {' or '.join(sorted(absent))} matrices"
         if any(peer.not_installed for row in chosen for peer in row.peers.values()):
             verdict = "not counted, since a peer was skipped"
         goal = f"target {target.ratio}x for {target.workload} on {' + '.join(target.groups)}"
-        yield f"{goal}: {_mean(chosen):.2f}x, {verdict}"
+        scope = f", each case at widths {list(target.widths)}" if target.widths else ""
+        yield f"{goal}{scope}: {reached:.2f}x, {verdict}"
+    yield from _segment_cliffs(rows)
     yield from _width_cliffs(rows)
     yield from _temporary_memory(rows)
     yield from _absent_peers(rows)
@@ -74,6 +80,17 @@ def _width_cliffs(rows: Sequence[Row]) -> Iterator[str]:
         yield "worst width: {:.2f} times the time of the next multiple of 32 ({})".format(
             *max(cliffs)
         )
+
+
+def _segment_cliffs(rows: Sequence[Row]) -> Iterator[str]:
+    """Against even segments of the nearest width, for each byte that has to move."""
+    fours = [row for row in rows if row.workload == "four" and row.ours.ms]
+    even = [row for row in fours if row.matrix == "even, sorted ids"]
+    for row in fours:
+        if row.group == "cliff" and even:
+            like = min(even, key=lambda other: abs(math.log(other.width / row.width)))
+            slower = (row.ours.ms or 0) / row.floor_ms * like.floor_ms / (like.ours.ms or math.nan)
+            yield f"{_label(row)}: {slower:.2f} times the time of even segments"
 
 
 def _temporary_memory(rows: Sequence[Row]) -> Iterator[str]:
@@ -110,7 +127,7 @@ def draw_chart(rows: Sequence[Row], title: str, path: pathlib.Path) -> bool:
 
     workloads = list(dict.fromkeys(row.workload for row in rows))
     groups = {row.matrix: row.group for row in rows}
-    colours = {"real": "#2a6f97", "large": "#e07a1f", "clustered": "#f2b880", "awkward": "#8d99ae"}
+    colours = {group: f"C{i}" for i, group in enumerate(dict.fromkeys(groups.values()))}
     figure = Figure((1.8 + 2 * len(workloads), 1.5 + 0.22 * len(groups)), layout="constrained")
     panels = figure.subplots(1, len(workloads), sharey=True, squeeze=False)[0]
     for panel, workload in zip(panels, workloads, strict=True):

@@ -1,11 +1,14 @@
-"""What is timed, against whom, and what each figure should reach."""
+"""What is timed on each matrix, against whom, and what each figure should reach."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
+import jax
+
 from benchmarks import ours
-from benchmarks.cases import Case, Run
+from benchmarks.cases import Case, Run, Trial, structure_of
+from benchmarks.matrices import Matrix
 from benchmarks.peers import cusparse, plain_jax, pytorch, scipy_sparse
 
 Contender = Callable[[Case], Run]
@@ -28,6 +31,7 @@ class Target:
     workload: str
     groups: tuple[str, ...]
     ratio: float
+    widths: tuple[int, ...] = ()  # if any are given, each case at these must reach it
 
 
 def _jax_forms(gradients: int) -> dict[str, Contender]:
@@ -86,3 +90,17 @@ TARGETS = [
     Target("cpu", "csrmm", ("real",), 1.5),
     Target("cpu", "csrmm+dx", ("real",), 8),
 ]
+
+
+def trials_on(matrix: Matrix, plan: Sequence[tuple[str, int, str]]) -> list[Trial]:
+    """One for each (workload, width, dtype) in ``plan``."""
+    structure = structure_of(matrix.indptr, matrix.indices, matrix.shape)
+    cases = {form: Case.draw(matrix, structure, *form) for form in {each[1:] for each in plan}}
+    trials = []
+    for name, width, dtype in plan:
+        case, workload = cases[width, dtype], WORKLOADS[name]
+        moved = case.x.nbytes + case.y.nbytes + case.values.nbytes + matrix.indices.nbytes
+        labels = (matrix.name, matrix.group, len(matrix.indices), name, width, dtype)
+        peers = workload.peers[jax.default_backend()]
+        trials.append(Trial(*labels, workload.products * moved, case, workload.ours, peers))
+    return trials

@@ -66,7 +66,7 @@ def test_bad_structures(call, message, xp):
         (lambda: matrix() @ 2.0, r"x has shape \(\)"),
         (lambda: np.ones(3) @ matrix(), "each of the 1 rows"),
         (lambda: matrix().sddmm(np.ones((1, 2, 2)), np.ones((3, 2, 2))), "For heads"),
-        (lambda: sparsered.csrmm(matrix(), ONES, reduce="median"), "must be 'sum'"),
+        (lambda: sparsered.csrmm(matrix(), ONES, reduce="median"), "must be one of sum"),
         (lambda: sparsered.spmm(graph(), ONES[:2]), "each of the 3 senders"),
         (lambda: sparsered.spmm(graph(), ONES, np.ones(3)), "each of the 2 entries"),
         (lambda: sparsered.spmm(graph(), np.ones((3, 4, 2)), np.ones((2, 2))), "prefix"),
@@ -111,7 +111,7 @@ def test_bad_values(call, message):
         (lambda: matrix() @ matrix().T, "x must be a dense array"),
         (lambda: sparsered.csrmm(scipy.sparse.eye(3), ONES), "CSR.from_scipy"),
         (lambda: sparsered.spmm(matrix(), ONES), r"\.graph"),
-        (lambda: sparsered.spmm(graph(), np.ones(3, int)), "x is int32.* float32"),
+        (lambda: sparsered.sddmm(graph(), *np.ones((2, 3), int)), "left is int32.* float32"),
         (lambda: sparsered.gcn_norm(graph(), dtype=int), "floating type"),
     ],
 )

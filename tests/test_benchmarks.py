@@ -19,7 +19,7 @@ GENERAL = "%%MatrixMarket matrix coordinate real general\n% a\n3 3 4\n3 3 1\n1 2
 
 def row(ratio, **peers):
     peers |= {"fast": Outcome(ms=ratio, difference=0), "slow": Outcome(ms=99, difference=0)}
-    return Row("m", "real", 10, "csrmm", 32, "float32", 0, 0.1, Outcome(ms=1), peers)
+    return Row("m", "real", 10, "csrmm", 32, "float32", 0.1, Outcome(ms=1), peers)
 
 
 def test_a_run_prints_a_table_and_writes_its_results(tmp_path):
@@ -31,6 +31,11 @@ def test_a_run_prints_a_table_and_writes_its_results(tmp_path):
     assert [case["matrix"] for case in cases] == ["tiny"] * 5 + ["hub"] * 5
     assert all(case["ratio"] > 0 for case in cases)
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_reductions_agree_with_their_peers(tmp_path):
+    options = ["--reductions", "dense", "arxiv-like", "--scale", 0.001, "--output", tmp_path]
+    assert "max+gradient on graph" in run_python("-m", "benchmarks", *options).stdout
 
 
 def test_every_form_of_a_file_gives_the_same_matrix(tmp_path):

@@ -19,7 +19,7 @@ warnings.filterwarnings("ignore", category=SparseEfficiencyWarning)
 Product = tuple[Callable[..., jax.Array], Any]
 
 
-def _take(x: jax.Array, ids: jax.Array, is_sorted: bool = False) -> jax.Array:
+def take(x: jax.Array, ids: jax.Array, is_sorted: bool = False) -> jax.Array:
     return x.at[ids].get(mode="promise_in_bounds", indices_are_sorted=is_sorted)
 
 
@@ -29,7 +29,7 @@ def _segment_product(
     rows, columns = structure
     dtype = jnp.float32 if widen else x.dtype
     values = jnp.expand_dims(values, tuple(range(1, x.ndim)))
-    messages = values.astype(dtype) * _take(x.astype(dtype), columns)
+    messages = values.astype(dtype) * take(x.astype(dtype), columns)
     sums = jax.ops.segment_sum(
         messages, rows, size, indices_are_sorted=True, mode="promise_in_bounds"
     )
@@ -80,7 +80,7 @@ def sorted_transpose(case: Case, widen: bool = False) -> Run:
 
 def sddmm(case: Case) -> Run:
     def dots(rows: jax.Array, columns: jax.Array, y: jax.Array, x: jax.Array) -> list[jax.Array]:
-        products = _take(y, rows, is_sorted=True) * _take(x, columns)
+        products = take(y, rows, is_sorted=True) * take(x, columns)
         return [products.reshape(len(rows), -1).sum(axis=1)]
 
     return jitted(dots, case.structure.rows, case.matrix.indices, case.y, case.x)

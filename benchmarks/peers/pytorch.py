@@ -9,7 +9,7 @@ import jax
 from benchmarks.cases import CannotRun, Case, NotInstalled, Run
 
 
-def _torch() -> Any:
+def import_torch() -> Any:
     try:
         import torch
     except ImportError:
@@ -21,14 +21,14 @@ def _torch() -> Any:
 
 
 def _operands(case: Case) -> tuple[Any, Any, Any]:
-    torch = _torch()
+    torch = import_torch()
     arrays = (case.matrix.indptr, case.matrix.indices, case.values, case.x, case.y)
     *compressed, x, y = map(torch.from_dlpack, arrays)
     return torch.sparse_csr_tensor(*compressed, size=case.matrix.shape), x, y
 
 
-def _run(call: Callable[[], list[Any]]) -> Run:
-    torch = _torch()
+def torch_run(call: Callable[[], list[Any]]) -> Run:
+    torch = import_torch()
 
     def guarded() -> list[Any]:
         try:
@@ -45,26 +45,26 @@ def _run(call: Callable[[], list[Any]]) -> Run:
 
 
 def mkl(case: Case) -> Run:
-    if not _torch().backends.mkl.is_available():
+    if not import_torch().backends.mkl.is_available():
         raise NotInstalled("PyTorch is installed without MKL")
     a, x, _ = _operands(case)
-    return _run(lambda: [a @ x])
+    return torch_run(lambda: [a @ x])
 
 
 def own_kernel(case: Case) -> Run:
     a, x, _ = _operands(case)
-    multiply, x = _torch().sparse.mm, x.reshape(len(x), -1)
-    return _run(lambda: [multiply(a, x, "sum")])
+    multiply, x = import_torch().sparse.mm, x.reshape(len(x), -1)
+    return torch_run(lambda: [multiply(a, x, "sum")])
 
 
 def sddmm(case: Case) -> Run:
     a, x, y = _operands(case)
-    sample, x, y = _torch().sparse.sampled_addmm, x.reshape(len(x), -1), y.reshape(len(y), -1)
-    return _run(lambda: [sample(a, y, x.T, beta=0)])
+    sample, x, y = import_torch().sparse.sampled_addmm, x.reshape(len(x), -1), y.reshape(len(y), -1)
+    return torch_run(lambda: [sample(a, y, x.T, beta=0)])
 
 
 def with_both_gradients(case: Case) -> Run:
-    torch = _torch()
+    torch = import_torch()
     a, x, y = _operands(case)
     a, x = a.requires_grad_(), x.reshape(len(x), -1).requires_grad_()
 
@@ -72,4 +72,4 @@ def with_both_gradients(case: Case) -> Run:
         out = torch.sparse.mm(a, x)
         return [out, *torch.autograd.grad(out, (x, a), y.reshape(out.shape))]
 
-    return _run(step)
+    return torch_run(step)

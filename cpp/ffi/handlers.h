@@ -169,7 +169,8 @@ void weigh(const Backend& backend, const Call& call) {
   require(!args.columns.data == !args.values.data, "columns and values go together");
   args.combine = combine_of(call, args.values, s);
   args.num_terms = (call.operands.size() - 5) / 2;
-  require(args.num_terms <= WeighArgs::kMaxTerms, "too many terms");
+  require(args.num_terms > 0 && args.num_terms <= WeighArgs::kMaxTerms,
+          "too few or too many terms");
   for (int i = 0; i < args.num_terms; ++i) args.terms[i] = term_of(call, 5, i, type, s, s.segments);
   args.out = args.values.data
                  ? result(call.out(0), type, s.batch, {s.entries, s.heads})

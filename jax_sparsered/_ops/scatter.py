@@ -57,8 +57,8 @@ def scatter_reduce(
         num_segments: The result's length along ``axis``.
         reduce: As in ``segment_reduce``, and so are ``axis``, ``fill_value`` and ``initial``.
         indices_are_sorted: Promises that ids in range never fall along ``axis``, and saves a sort.
-        deterministic: If false, a sum of narrow rows may use atomic additions. They are faster,
-            but round differently on each run.
+        deterministic: If false, a sum of narrow rows may use atomic additions. They are
+            faster, but round differently on each run.
     """
     data = as_operand("data", data)
     initial = None if initial is None else as_operand("initial", initial)
@@ -85,7 +85,7 @@ def fused_scatter_reduce(
         raise ValueError(f"inputs has shape {inputs.shape}, but must be [entries, features].")
     if set(names) & set(ARGS):
         raise ValueError(
-            "Positions cannot share an array with values. For argmin and argmax, use scatter_reduce."
+            "Positions cannot share an array with values: for them, use scatter_reduce."
         )
     return jnp.concatenate(scatter_reduce(inputs, index, dim_size, names), axis=1)
 

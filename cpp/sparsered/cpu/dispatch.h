@@ -63,11 +63,13 @@ __attribute__((target("avx2,fma"), flatten)) void run_avx2(const Kernel& kernel)
 #endif
 
 // Calls `kernel.run<kRegisterBytes>()`.
-template <class Kernel>
+template <int kMaxRegisterBytes = 64, class Kernel>
 __attribute__((flatten)) void run_vectorized(const Kernel& kernel) {
 #if defined(__x86_64__)
-  if (instruction_set().register_bytes == 64) return run_avx512(kernel);
-  if (instruction_set().register_bytes == 32) return run_avx2(kernel);
+  if constexpr (kMaxRegisterBytes >= 64) {
+    if (instruction_set().register_bytes == 64) return run_avx512(kernel);
+  }
+  if (instruction_set().register_bytes >= 32) return run_avx2(kernel);
 #endif
   kernel.template run<16>();
 }

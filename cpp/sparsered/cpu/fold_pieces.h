@@ -14,6 +14,9 @@
 
 namespace sparsered::cpu {
 
+// GCC 12 compiles the states' nested selects lane by lane when it inlines them into AVX-512 code.
+inline constexpr int kStateRegisterBytes = 32;
+
 struct Entry {
   int32_t column, position;
 };
@@ -23,17 +26,19 @@ class PieceFold {
  public:
   static int64_t scratch_bytes(const ProductShape& shape) {
     int64_t bytes;
-    run_vectorized(Sizing{shape, bytes});
+    run_vectorized<kStateRegisterBytes>(Sizing{shape, bytes});
     return bytes;
   }
 
   static void run(const Workers& workers, const Args& args, void* scratch) {
     const Partition partition = partition_for(args.shape);
     const int64_t tiles = args.shape.batch * partition.tiles();
-    workers.for_each(tiles,
-                     [&](int64_t i) { run_vectorized(Task<false>{args, partition, scratch, i}); });
-    workers.for_each(tiles,
-                     [&](int64_t i) { run_vectorized(Task<true>{args, partition, scratch, i}); });
+    workers.for_each(tiles, [&](int64_t i) {
+      run_vectorized<kStateRegisterBytes>(Task<false>{args, partition, scratch, i});
+    });
+    workers.for_each(tiles, [&](int64_t i) {
+      run_vectorized<kStateRegisterBytes>(Task<true>{args, partition, scratch, i});
+    });
   }
 
  private:

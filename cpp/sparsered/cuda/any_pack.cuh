@@ -8,87 +8,86 @@
 
 namespace sparsered::cuda {
 
-template <class Acc, int kWidth>
-struct Features {
-  Acc at[kWidth];
+template <class Acc, int kCount>
+struct Numbers {
+  Acc at[kCount];
 };
 
-template <class Acc, int kWidth>
-struct AnyPack {
+// Several packs are converted together, so that the choice of type costs one branch for all.
+template <class Acc, int kWidth, int kPacks = 1>
+struct AnyPacks {
   static constexpr bool kMayBeHalf = std::is_same_v<Acc, float>;
-  Pack<Acc, kWidth> words;  // of which half precision fills the first half
+  using Widened = Numbers<Acc, kPacks * kWidth>;
+  Pack<Acc, kWidth> words[kPacks];  // of which half precision fills the first half
 
   static __device__ __forceinline__ uint32_t element_bytes(DType dtype) {
     return kMayBeHalf && is_half(dtype) ? 2 : sizeof(Acc);
   }
 
-  // Reads `kCount` elements, at the pack's start.
+  // Reads `kCount` elements to the start of pack `k`.
   template <int kCount = kWidth>
-  __device__ __forceinline__ void load(const char* from, DType dtype) {
+  __device__ __forceinline__ void load(int k, const char* from, DType dtype) {
     const auto read = [&]<class T>() {
       const auto pack = Pack<T, kCount>::load(reinterpret_cast<const T*>(from));
       if constexpr (sizeof pack == 2) {
         const uint32_t word = pack.word;
-        memcpy(&words, &word, sizeof word);
+        memcpy(&words[k], &word, sizeof word);
       } else {
-        memcpy(&words, &pack, sizeof pack);
+        memcpy(&words[k], &pack, sizeof pack);
       }
     };
     if (kMayBeHalf && is_half(dtype)) return read.template operator()<Half>();
     read.template operator()<Acc>();
   }
 
-  __device__ __forceinline__ Features<Acc, kWidth> widened(DType dtype) const {
+  __device__ __forceinline__ Widened widened(DType dtype) const {
     if constexpr (kMayBeHalf) {
       if (is_half(dtype)) return dtype == DType::kFloat16 ? as<Half>() : as<BFloat16>();
     }
     return as<Acc>();
   }
 
-  template <class ValueAt>
-  static __device__ __forceinline__ void store(void* array, int64_t index, DType dtype,
-                                               const ValueAt& value_at) {
-    const auto write = [&]<class T>() {
-      Pack<T, kWidth>::of(value_at).store(static_cast<T*>(array) + index);
-    };
-    if constexpr (kMayBeHalf) {
-      if (dtype == DType::kFloat16) return write.template operator()<Half>();
-      if (dtype == DType::kBFloat16) return write.template operator()<BFloat16>();
+  // The same two for an entry's values: one for a head, or one each where heads are features.
+  __device__ __forceinline__ void load_values(int k, const char* from, const ProductShape& shape) {
+    if (shape.features == 1) return load(k, from, shape.dtype);
+    load<1>(k, from, shape.dtype);
+  }
+
+  __device__ __forceinline__ Widened widened_values(const ProductShape& shape) const {
+    Widened values = widened(shape.dtype);
+#pragma unroll
+    for (int i = 0; i < kPacks * kWidth; ++i) {
+      values.at[i] = shape.features == 1 ? values.at[i] : values.at[i / kWidth * kWidth];
     }
-    write.template operator()<Acc>();
+    return values;
   }
 
  private:
   template <class T>
-  __device__ __forceinline__ Features<Acc, kWidth> as() const {
-    Pack<T, kWidth> pack;
-    memcpy(&pack, &words, sizeof pack);
-    Features<Acc, kWidth> features;
+  __device__ __forceinline__ Widened as() const {
+    Widened numbers;
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) features.at[i] = pack[i];
-    return features;
+    for (int i = 0; i < kPacks * kWidth; ++i) {
+      Pack<T, kWidth> pack;
+      memcpy(&pack, &words[i / kWidth], sizeof pack);
+      numbers.at[i] = pack[i % kWidth];
+    }
+    return numbers;
   }
 };
 
-// An entry's values for a pack of its features: one for the head, or one each if heads are
-// features.
 template <class Acc, int kWidth>
-struct HeadValues {
-  AnyPack<Acc, kWidth> pack;
-
-  __device__ __forceinline__ void load(const char* from, const ProductShape& shape) {
-    if (shape.features == 1) return pack.load(from, shape.dtype);
-    pack.template load<1>(from, shape.dtype);
+__device__ __forceinline__ void store_any(void* array, int64_t index, DType dtype,
+                                          const Numbers<Acc, kWidth>& numbers) {
+  const auto write = [&]<class T>() {
+    Pack<T, kWidth>::of([&](int i) { return numbers.at[i]; }).store(static_cast<T*>(array) + index);
+  };
+  if constexpr (std::is_same_v<Acc, float>) {
+    if (dtype == DType::kFloat16) return write.template operator()<Half>();
+    if (dtype == DType::kBFloat16) return write.template operator()<BFloat16>();
   }
-
-  __device__ __forceinline__ Features<Acc, kWidth> widened(const ProductShape& shape) const {
-    Features<Acc, kWidth> values = pack.widened(shape.dtype);
-#pragma unroll
-    for (int i = 1; i < kWidth; ++i)
-      values.at[i] = shape.features == 1 ? values.at[i] : values.at[0];
-    return values;
-  }
-};
+  write.template operator()<Acc>();
+}
 
 // The features that a pack may span.
 inline int64_t packable_features(const ProductShape& shape) {

@@ -1,9 +1,12 @@
 // The messages of a general reduction: x's rows or elements, combined with their entries' values.
-// The storage type and the way to combine are run-time values, the same for every thread.
+//
+// The storage type and the way to combine are run-time values, the same for every thread. A whole
+// run of entries takes each branch together, and an absent one reads row 0 to need no branch of its
+// own.
 #pragma once
 
 #include "sparsered/cuda/any_pack.cuh"
-#include "sparsered/cuda/tuning.h"
+#include "sparsered/cuda/tile.cuh"
 
 namespace sparsered::cuda {
 
@@ -11,25 +14,24 @@ namespace sparsered::cuda {
 template <class Acc>
 struct Located {
   int32_t position;
-  AnyPack<Acc, 1> value;
+  AnyPacks<Acc, 1> value;
 
-  // Loads `array[position]` if it is `wanted`.
-  static __device__ __forceinline__ Located read(const char* array, int64_t position, bool wanted,
+  // Loads `array[position]`, unless there is no such array or entry.
+  static __device__ __forceinline__ Located read(const char* array, int64_t position, bool exists,
                                                  DType dtype) {
-    Located located{static_cast<int32_t>(position), {}};
-    if (wanted)
-      located.value.load(row_at(array, position, located.value.element_bytes(dtype)), dtype);
+    Located located{exists ? static_cast<int32_t>(position) : 0, {}};
+    if (exists && array)
+      located.value.load(0, row_at(array, position, located.value.element_bytes(dtype)), dtype);
     return located;
   }
 };
 
-// Branches once for the whole pack.
-template <class Acc, int kWidth>
-__device__ __forceinline__ Features<Acc, kWidth> combine_pack(Combine how, Features<Acc, kWidth> x,
-                                                              const Features<Acc, kWidth>& values) {
+template <class Acc, int kCount>
+__device__ __forceinline__ Numbers<Acc, kCount> combine_all(Combine how, Numbers<Acc, kCount> x,
+                                                            const Numbers<Acc, kCount>& values) {
   const auto by = [&](Combine known) {
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) x.at[i] = combine(known, x.at[i], values.at[i]);
+    for (int i = 0; i < kCount; ++i) x.at[i] = combine(known, x.at[i], values.at[i]);
     return x;
   };
   if (how == Combine::kNone) return x;
@@ -38,92 +40,97 @@ __device__ __forceinline__ Features<Acc, kWidth> combine_pack(Combine how, Featu
   return how == Combine::kAdd ? by(Combine::kAdd) : by(Combine::kSub);
 }
 
-// With one head an entry's value is staged, and with several each lane fetches its own.
-template <class Acc, int kPackWidth, bool kManyHeads>
-class EntryValues {
+// A run's `x` rows and values. With one head an entry's value is staged, and with several each lane
+// fetches its own.
+template <class Acc, int kWidth, bool kManyHeads>
+class Operands {
  public:
-  static constexpr int kWidth = kPackWidth;
-  struct Nothing {};
-  using Fetched = std::conditional_t<kManyHeads, HeadValues<Acc, kWidth>, Nothing>;
+  static constexpr int kRun = rows_in_flight(kMaxPackBytes);
+  using Packs = AnyPacks<Acc, kWidth, kRun>;
+  struct Fetched {
+    typename Packs::Widened x, values;
+  };
 
-  EntryValues() = default;
-  __device__ EntryValues(const Operand& values, const ProductShape& shape, int64_t batch)
-      : values_(values.bytes(batch, storage_bytes(shape.dtype))) {}
+  // Registers that a run in flight takes, in bytes.
+  static constexpr size_t kBytes = (1 + kManyHeads) * sizeof(Packs);
 
-  __device__ __forceinline__ EntryValues from(const ProductShape& shape, uint32_t feature) const {
-    EntryValues moved = *this;
+  Operands() = default;
+  __device__ Operands(const Operand& x, const Operand& values, const ProductShape& shape,
+                      int64_t batch)
+      : x_(x.bytes(batch, storage_bytes(shape.dtype))),
+        values_(values.bytes(batch, storage_bytes(shape.dtype))) {}
+
+  __device__ __forceinline__ void move_to(const ProductShape& shape, uint32_t feature) {
+    x_ += feature * Packs::element_bytes(shape.dtype);
     if constexpr (kManyHeads) {
-      moved.values_ += feature / static_cast<uint32_t>(shape.features) * storage_bytes(shape.dtype);
+      values_ +=
+          feature / static_cast<uint32_t>(shape.features) * Packs::element_bytes(shape.dtype);
     }
-    return moved;
   }
 
   __device__ __forceinline__ Located<Acc> read(const ProductShape& shape, int64_t position,
                                                bool exists) const {
-    return Located<Acc>::read(values_, position, !kManyHeads && exists && values_, shape.dtype);
+    return Located<Acc>::read(kManyHeads ? nullptr : values_, position, exists, shape.dtype);
   }
 
-  __device__ __forceinline__ void fetch(const ProductShape& shape, int32_t position,
-                                        Fetched& fetched) const {
-    if constexpr (kManyHeads) {
-      fetched.load(row_at(values_, position, shape.heads * storage_bytes(shape.dtype)), shape);
-    }
-  }
-
-  static __device__ __forceinline__ Features<Acc, kWidth> widened(const ProductShape& shape,
-                                                                  Acc staged,
-                                                                  const Fetched& fetched) {
-    if constexpr (kManyHeads) {
-      return fetched.widened(shape);
-    } else {
-      Features<Acc, kWidth> values;
+  // For staged entries that have a `row`, a `position` and a `value`.
+  template <class Staged>
+  __device__ __forceinline__ Fetched fetch(const ProductShape& shape, uint32_t row_bytes,
+                                           const Run<Staged, kRun>& entries) const {
+    Packs x, values;
 #pragma unroll
-      for (Acc& value : values.at) value = staged;
-      return values;
+    for (int k = 0; k < kRun; ++k) {
+      x.load(k, row_at(x_, greater(entries.at[k].row, 0), row_bytes), shape.dtype);
+      if constexpr (kManyHeads) {
+        const uint32_t value_bytes = shape.heads * Packs::element_bytes(shape.dtype);
+        values.load_values(k, row_at(values_, entries.at[k].position, value_bytes), shape);
+      }
     }
+    Fetched fetched{x.widened(shape.dtype), {}};
+    if constexpr (kManyHeads) {
+      fetched.values = values.widened_values(shape);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kRun * kWidth; ++i) fetched.values.at[i] = entries.at[i / kWidth].value;
+    }
+    return fetched;
   }
 
  private:
-  const char* values_;
+  const char *x_, *values_;
 };
 
 template <class Acc, int kPackWidth, bool kManyHeads>
 class CombinedRows {
-  using Values = EntryValues<Acc, kPackWidth, kManyHeads>;
+  using Source = Operands<Acc, kPackWidth, kManyHeads>;
 
  public:
   using Args = SummaryArgs;
-  static constexpr int kWidth = kPackWidth, kInFlight = rows_in_flight(kMaxPackBytes);
+  static constexpr int kWidth = kPackWidth, kInFlight = Source::kRun;
 
   struct Staged {
-    int32_t row, position;
+    int32_t row, position;  // the row is kAbsent if the entry is
     Acc value;
   };
-  struct Fetched {
-    AnyPack<Acc, kWidth> row;
-    typename Values::Fetched values;
-  };
+  using Fetched = Numbers<Acc, kInFlight * kWidth>;
 
   static constexpr int blocks_per_sm(size_t state_bytes) {
-    return blocks_with_room_for(state_bytes * kWidth +
-                                kInFlight * (sizeof(Staged) + sizeof(Fetched)));
+    return blocks_with_room_for(state_bytes * kWidth + kInFlight * sizeof(Staged) + Source::kBytes);
   }
 
   CombinedRows() = default;
   __device__ CombinedRows(const Args& args, int64_t batch)
-      : x_(args.x.bytes(batch, storage_bytes(args.shape.dtype))),
-        values_(args.values, args.shape, batch) {}
+      : source_(args.x, args.values, args.shape, batch) {}
 
   __device__ __forceinline__ CombinedRows from(const Args& args, uint32_t feature) const {
     CombinedRows moved = *this;
-    moved.x_ += feature * storage_bytes(args.shape.dtype);
-    moved.values_ = values_.from(args.shape, feature);
+    moved.source_.move_to(args.shape, feature);
     return moved;
   }
 
   __device__ __forceinline__ Located<Acc> read(const Args& args, int64_t position,
                                                bool exists) const {
-    return values_.read(args.shape, position, exists);
+    return source_.read(args.shape, position, exists);
   }
 
   static __device__ __forceinline__ Staged stage(const Args& args, int32_t column,
@@ -132,27 +139,23 @@ class CombinedRows {
             entry.value.widened(args.shape.dtype).at[0]};
   }
 
-  __device__ __forceinline__ void fetch(const Args& args, const Staged& staged,
-                                        Fetched& fetched) const {
-    if (staged.row < 0) return;
-    fetched.row.load(row_at(x_, staged.row, args.row_bytes), args.shape.dtype);
-    values_.fetch(args.shape, staged.position, fetched.values);
+  __device__ __forceinline__ Fetched fetch(const Args& args,
+                                           const Run<Staged, kInFlight>& entries) const {
+    const auto [x, values] = source_.fetch(args.shape, args.row_bytes, entries);
+    return combine_all(args.combine, x, values);
   }
 
   template <class State>
-  __device__ __forceinline__ void merge(const Args& args, const Staged& staged,
-                                        const Fetched& fetched, Each<State, kWidth>& states) const {
+  static __device__ __forceinline__ void merge(const Staged& staged, const Fetched& messages, int k,
+                                               Each<State, kWidth>& states) {
     if (staged.row < 0) return;
-    const auto messages = combine_pack(args.combine, fetched.row.widened(args.shape.dtype),
-                                       Values::widened(args.shape, staged.value, fetched.values));
 #pragma unroll
     for (int i = 0; i < kWidth; ++i)
-      states.at[i].merge(State::lift(messages.at[i], staged.position));
+      states.at[i].merge(State::lift(messages.at[k * kWidth + i], staged.position));
   }
 
  private:
-  const char* x_;
-  Values values_;
+  Source source_;
 };
 
 template <class Acc>
@@ -162,7 +165,7 @@ class CombinedScalars {
 
   struct Gathered {
     Located<Acc> entry;  // with x in place of a value, if there is an x for each entry
-    AnyPack<Acc, 1> x;
+    AnyPacks<Acc, 1> x;
   };
   struct alignas(8) Staged {
     Acc message;
@@ -175,7 +178,7 @@ class CombinedScalars {
 
   __device__ __forceinline__ Located<Acc> read(const Args& args, int64_t position,
                                                bool exists) const {
-    return Located<Acc>::read(by_position_, position, exists && by_position_, args.shape.dtype);
+    return Located<Acc>::read(by_position_, position, exists, args.shape.dtype);
   }
 
   __device__ __forceinline__ Gathered gather(const Args& args, int32_t column,

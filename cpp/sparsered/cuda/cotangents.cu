@@ -6,16 +6,18 @@
 namespace sparsered::cuda {
 namespace {
 
-// Adds a term to a pack of cotangents, and branches once for all of them.
-template <class Acc, int kWidth>
-__device__ __forceinline__ void add_term(Weight weight, const Features<Acc, kWidth>& messages,
-                                         const Pack<Acc, kWidth>& anchors,
-                                         const Pack<Acc, kWidth>& scales,
-                                         Features<Acc, kWidth>& cotangents) {
+// Adds a term to the cotangents of some packs, and branches once for all of them.
+template <class Acc, int kWidth, int kCount>
+__device__ __forceinline__ void add_term(Weight weight, const Numbers<Acc, kCount>& messages,
+                                         const Pack<Acc, kWidth>* anchors,
+                                         const Pack<Acc, kWidth>* scales,
+                                         Numbers<Acc, kCount>& cotangents) {
   const auto by = [&](Weight known) {
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i)
-      cotangents.at[i] += weigh(known, messages.at[i], anchors[i], scales[i]);
+    for (int i = 0; i < kCount; ++i) {
+      cotangents.at[i] += weigh(known, messages.at[i], anchors[i / kWidth][i % kWidth],
+                                scales[i / kWidth][i % kWidth]);
+    }
   };
   if (weight == Weight::kEqual) return by(Weight::kEqual);
   if (weight == Weight::kConstant) return by(Weight::kConstant);
@@ -27,85 +29,78 @@ __device__ __forceinline__ void add_term(Weight weight, const Features<Acc, kWid
 // Each entry's share of the cotangent of its segment's row of x.
 template <class Acc, int kPackWidth, bool kManyHeads>
 class PulledRows {
-  using Values = EntryValues<Acc, kPackWidth, kManyHeads>;
+  using Source = Operands<Acc, kPackWidth, kManyHeads>;
 
  public:
   using Args = PullArgs;
-  static constexpr int kWidth = kPackWidth, kInFlight = rows_in_flight(kMaxPackBytes);
+  static constexpr int kWidth = kPackWidth, kInFlight = Source::kRun;
 
   struct Read {
     Located<Acc> entry;
-    int32_t own;
+    int32_t row;
   };
   struct Staged {
-    int32_t column, own, position;
+    int32_t column, row, position;
     Acc value;
   };
-  struct Fetched {
-    Pack<Acc, kWidth> anchors, scales;
-    typename Values::Fetched values;
-  };
+  using Fetched = Numbers<Acc, kInFlight * kWidth>;
 
   static constexpr int blocks_per_sm(size_t state_bytes) {
-    return blocks_with_room_for(state_bytes * kWidth +
-                                kInFlight * (sizeof(Staged) + sizeof(Fetched)));
+    return blocks_with_room_for(state_bytes * kWidth + kInFlight * sizeof(Staged) + Source::kBytes +
+                                2 * sizeof(Fetched));
   }
 
   PulledRows() = default;
   __device__ PulledRows(const Args& args, int64_t batch)
-      : x_(args.x.bytes(batch, storage_bytes(args.shape.dtype))),
+      : source_(args.x, args.values, args.shape, batch),
         anchors_(args.term.anchor.of<Acc>(batch)),
         scales_(args.term.scale.of<Acc>(batch)),
-        values_(args.values, args.shape, batch),
         batch_(batch) {}
 
   __device__ __forceinline__ PulledRows from(const Args& args, uint32_t feature) const {
     PulledRows moved = *this;
-    moved.x_ += feature * storage_bytes(args.shape.dtype);
+    moved.source_.move_to(args.shape, feature);
     moved.anchors_ += feature, moved.scales_ += feature;
-    moved.values_ = values_.from(args.shape, feature);
     return moved;
   }
 
   __device__ __forceinline__ Read read(const Args& args, int64_t position, bool exists) const {
-    return {values_.read(args.shape, position, exists),
-            args.ids.index(batch_, exists ? position : 0, args.wide_indices, args.shape.segments)};
+    const Located<Acc> entry = source_.read(args.shape, position, exists);
+    return {entry, args.ids.index(batch_, entry.position, args.wide_indices, args.shape.segments)};
   }
 
   static __device__ __forceinline__ Staged stage(const Args& args, int32_t column,
                                                  const Read& read) {
-    return {column, greater(read.own, 0), read.entry.position,
+    return {column, read.row, read.entry.position,
             read.entry.value.widened(args.shape.dtype).at[0]};
   }
 
-  __device__ __forceinline__ void fetch(const Args& args, const Staged& staged,
-                                        Fetched& fetched) const {
-    if (staged.column < 0) return;
-    fetched.anchors = Pack<Acc, kWidth>::load(row_at(anchors_, staged.column, args.row_bytes));
-    fetched.scales = Pack<Acc, kWidth>::load(row_at(scales_, staged.column, args.row_bytes));
-    values_.fetch(args.shape, staged.position, fetched.values);
+  __device__ __forceinline__ Fetched fetch(const Args& args,
+                                           const Run<Staged, kInFlight>& entries) const {
+    Pack<Acc, kWidth> anchors[kInFlight], scales[kInFlight];
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      const int32_t column = greater(entries.at[k].column, 0);
+      anchors[k] = Pack<Acc, kWidth>::load(row_at(anchors_, column, args.row_bytes));
+      scales[k] = Pack<Acc, kWidth>::load(row_at(scales_, column, args.row_bytes));
+    }
+    const auto [x, values] = source_.fetch(args.shape, args.x_row_bytes, entries);
+    Fetched cotangents{};
+    add_term(args.term.weight, combine_all(args.combine, x, values), anchors, scales, cotangents);
+    return combine_all(pulling_to_x(args.combine), cotangents, values);
   }
 
-  // The segment's own row is nearly always in the L1 cache, so it is not worth registers in flight.
-  __device__ __forceinline__ void merge(const Args& args, const Staged& staged,
-                                        const Fetched& fetched,
-                                        Each<Sum<Acc>, kWidth>& sums) const {
+  static __device__ __forceinline__ void merge(const Staged& staged, const Fetched& cotangents,
+                                               int k, Each<Sum<Acc>, kWidth>& sums) {
     if (staged.column < 0) return;
-    AnyPack<Acc, kWidth> own;
-    own.load(row_at(x_, staged.own, args.x_row_bytes), args.shape.dtype);
-    const auto values = Values::widened(args.shape, staged.value, fetched.values);
-    Features<Acc, kWidth> cotangents{};
-    add_term(args.term.weight, combine_pack(args.combine, own.widened(args.shape.dtype), values),
-             fetched.anchors, fetched.scales, cotangents);
-    cotangents = combine_pack(pulling_to_x(args.combine), cotangents, values);
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) sums.at[i].merge(Sum<Acc>::lift(cotangents.at[i]));
+    for (int i = 0; i < kWidth; ++i)
+      sums.at[i].merge(Sum<Acc>::lift(cotangents.at[k * kWidth + i]));
   }
 
  private:
-  const char* x_;
+  Source source_;
   const Acc *anchors_, *scales_;
-  Values values_;
   uint32_t batch_;
 };
 
@@ -122,7 +117,7 @@ __global__ void __launch_bounds__(kScalarThreads)
                      (threadIdx.x >> schedule.log_lanes);
   const bool exists = i < shape.entries;
   const auto entry = args.entry(batch, exists ? i : 0);
-  const uint32_t bytes = AnyPack<Acc, kWidth>::element_bytes(shape.dtype), width = shape.width();
+  const uint32_t bytes = AnyPacks<Acc, kWidth>::element_bytes(shape.dtype), width = shape.width();
   const int64_t out_row = batch * shape.entries + entry.position;
 
   Sum<Acc> sum = Sum<Acc>::identity();
@@ -130,49 +125,47 @@ __global__ void __launch_bounds__(kScalarThreads)
   const uint32_t end = exists ? lesser(begin + schedule.span_features, width) : 0;
 #pragma unroll 1
   for (uint32_t feature = begin + lane * kWidth; feature < end; feature += lanes * kWidth) {
-    Features<Acc, kWidth> cotangents{};
-    if (entry.row >= 0) {
-      AnyPack<Acc, kWidth> own;
-      HeadValues<Acc, kWidth> stored{};
-      own.load(row_at(args.x.bytes(batch, bytes) + feature * bytes, entry.column, width * bytes),
-               shape.dtype);
-      if (args.values.data) {
-        const uint32_t head = shape.features == 1 ? feature : span;
-        stored.load(row_at(args.values.bytes(batch, bytes) + head * bytes, entry.position,
-                           shape.heads * bytes),
-                    shape);
-      }
-      const auto x = own.widened(shape.dtype), values = stored.widened(shape);
-      const auto messages = combine_pack(args.combine, x, values);
-      const auto own_row = [&](const Operand& table) {
-        return Pack<Acc, kWidth>::load(
-            row_at(table.of<Acc>(batch) + feature, entry.row, width * sizeof(Acc)));
-      };
+    // Nothing but the terms waits for the row, so the loads of an entry's row and its x overlap.
+    AnyPacks<Acc, kWidth> own, stored{};
+    own.load(0,
+             row_at(args.x.bytes(batch, bytes) + feature * bytes, greater(entry.column, 0),
+                    width * bytes),
+             shape.dtype);
+    if (args.values.data) {
+      const uint32_t head = shape.features == 1 ? feature : span;
+      stored.load_values(0,
+                         row_at(args.values.bytes(batch, bytes) + head * bytes, entry.position,
+                                shape.heads * bytes),
+                         shape);
+    }
+    const auto own_row = [&](const Operand& table) {
+      return Pack<Acc, kWidth>::load(
+          row_at(table.of<Acc>(batch) + feature, greater(entry.row, 0), width * sizeof(Acc)));
+    };
+    auto anchors = own_row(args.terms[0].anchor), scales = own_row(args.terms[0].scale);
+    const auto x = own.widened(shape.dtype), values = stored.widened_values(shape);
+    const auto messages = combine_all(args.combine, x, values);
+    Numbers<Acc, kWidth> cotangents{};
 #pragma unroll 1
-      for (int t = 0; t < args.num_terms; ++t) {
-        const Term& term = args.terms[t];
-        add_term(term.weight, messages, own_row(term.anchor), own_row(term.scale), cotangents);
-      }
-      if (args.values.data) {
-#pragma unroll
-        for (int k = 0; k < kWidth; ++k)
-          cotangents.at[k] = pull_to_value(args.combine, cotangents.at[k], x.at[k], values.at[k]);
-      }
+    for (int t = 0;;) {
+      add_term(args.terms[t].weight, messages, &anchors, &scales, cotangents);
+      if (++t == args.num_terms) break;
+      anchors = own_row(args.terms[t].anchor), scales = own_row(args.terms[t].scale);
     }
-    if (args.sums_features()) {
 #pragma unroll
-      for (const Acc cotangent : cotangents.at) sum.merge(sum.lift(cotangent));
-    } else {
-      AnyPack<Acc, kWidth>::store(args.out, out_row * width + feature, shape.dtype,
-                                  [&](int k) { return cotangents.at[k]; });
+    for (int k = 0; k < kWidth; ++k) {
+      if (args.values.data)
+        cotangents.at[k] = pull_to_value(args.combine, cotangents.at[k], x.at[k], values.at[k]);
+      if (entry.row < 0) cotangents.at[k] = 0;
+      sum.merge(sum.lift(cotangents.at[k]));
     }
+    if (!args.sums_features())
+      store_any(args.out, out_row * width + feature, shape.dtype, cotangents);
   }
   if (!args.sums_features()) return;
   sum = warp_reduce_to_first(sum, lanes);
-  if (exists && lane == 0) {
-    AnyPack<Acc, 1>::store(args.out, out_row * shape.heads + span, shape.dtype,
-                           [&](int) { return sum.finish(); });
-  }
+  if (exists && lane == 0)
+    store_any(args.out, out_row * shape.heads + span, shape.dtype, Numbers<Acc, 1>{sum.finish()});
 }
 
 }  // namespace

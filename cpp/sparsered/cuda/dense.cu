@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kScalarThreads)
   const bool exists = row < args.shape.batch * args.shape.segments;
   const uint32_t begin = (group - row * schedule.chunks) * kDenseChunk;
   const uint32_t end = exists ? lesser(begin + kDenseChunk, schedule.length) : 0;
-  const uint32_t bytes = AnyPack<Acc, kWidth>::element_bytes(args.shape.dtype),
+  const uint32_t bytes = AnyPacks<Acc, kWidth>::element_bytes(args.shape.dtype),
                  stride = lanes * kWidth;
   const char* const x = args.x.bytes(0, bytes) + row * schedule.length * bytes;
   const uint32_t row_start =
@@ -32,19 +32,17 @@ __global__ void __launch_bounds__(kScalarThreads)
   State state = State::identity();
 #pragma unroll 1
   for (uint32_t first = begin + lane * kWidth; first < end; first += kScalarsInFlight * stride) {
-    AnyPack<Acc, kWidth> packs[kScalarsInFlight];
+    AnyPacks<Acc, kWidth, kScalarsInFlight> packs{};
 #pragma unroll
     for (int k = 0; k < kScalarsInFlight; ++k) {
       if (first + k * stride < end)
-        packs[k].load(row_at(x, first + k * stride, bytes), args.shape.dtype);
+        packs.load(k, row_at(x, first + k * stride, bytes), args.shape.dtype);
     }
+    const auto values = packs.widened(args.shape.dtype);
 #pragma unroll
-    for (int k = 0; k < kScalarsInFlight; ++k) {
-      if (first + k * stride >= end) break;
-      const auto values = packs[k].widened(args.shape.dtype);
-      const int32_t position = row_start + first + k * stride;
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i) state.merge(State::lift(values.at[i], position + i));
+    for (int i = 0; i < kScalarsInFlight * kWidth; ++i) {
+      const uint32_t at = first + i / kWidth * stride;
+      if (at < end) state.merge(State::lift(values.at[i], row_start + at + i % kWidth));
     }
   }
   state = lanes <= kWarpSize ? warp_reduce_to_first(state, lanes) : block_reduce(state, lanes);

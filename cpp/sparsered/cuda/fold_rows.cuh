@@ -6,7 +6,7 @@
 //
 // `Messages` takes each entry through these steps:
 //   read, stage  once, by one thread, into shared memory;
-//   fetch        by each lane of a group, for several entries at once, to keep loads in flight;
+//   fetch        by each lane of a group, for a run of entries at once, to keep loads in flight;
 //   merge        into the lane's states, if the entry is present.
 #pragma once
 
@@ -55,9 +55,7 @@ __device__ __forceinline__ void walk_chunk(const typename Messages::Args& args,
 #pragma unroll 1
   for (int first = chunk.begin; first < chunk.end; first += kRun) {
     const auto entries = Run<typename Messages::Staged, kRun>::load(staged.entries + first);
-    typename Messages::Fetched fetched[kRun];
-#pragma unroll
-    for (int k = 0; k < kRun; ++k) messages.fetch(args, entries.at[k], fetched[k]);
+    const auto fetched = messages.fetch(args, entries);
     const auto closes =
         Run<uint32_t, kRun / 2>::load(reinterpret_cast<const uint32_t*>(staged.closes + first));
     uint32_t closes_any = 0;
@@ -65,12 +63,12 @@ __device__ __forceinline__ void walk_chunk(const typename Messages::Args& args,
     for (int k = 0; k < kRun / 2; ++k) closes_any |= closes.at[k];
     if (!closes_any) {
 #pragma unroll
-      for (int k = 0; k < kRun; ++k) messages.merge(args, entries.at[k], fetched[k], states);
+      for (int k = 0; k < kRun; ++k) Messages::merge(entries.at[k], fetched, k, states);
       continue;
     }
 #pragma unroll
     for (int k = 0; k < kRun; ++k) {
-      messages.merge(args, entries.at[k], fetched[k], states);
+      Messages::merge(entries.at[k], fetched, k, states);
       const uint32_t closed = k % 2 ? closes.at[k / 2] >> 16 : closes.at[k / 2] & 0xffff;
       if (closed == 0) continue;
       close(closed - 1);

@@ -3,7 +3,7 @@
 
 #include "sparsered/core/arguments.h"
 #include "sparsered/cuda/pack.cuh"
-#include "sparsered/cuda/tuning.h"
+#include "sparsered/cuda/tile.cuh"
 
 namespace sparsered::cuda {
 
@@ -29,8 +29,8 @@ class ScaledRows {
     std::conditional_t<kManyHeads, int64_t, Accumulator<T>> position_or_weight;
   };
   struct Fetched {
-    Pack<T, kWidth> row;
-    Accumulator<T> weight;
+    Pack<T, kWidth> rows[kInFlight];
+    Accumulator<T> weights[kInFlight];
   };
 
   static constexpr int blocks_per_sm(size_t) { return kFoldBlocksPerSm; }
@@ -68,24 +68,29 @@ class ScaledRows {
     return {column, weight[0]};
   }
 
-  __device__ __forceinline__ void fetch(const Args&, const Staged& staged, Fetched& fetched) const {
-    if (staged.column >= 0) {
-      fetched.row = Pack<T, kWidth>::load(row_at(x_, staged.column, row_bytes_));
+  __device__ __forceinline__ Fetched fetch(const Args&,
+                                           const Run<Staged, kInFlight>& entries) const {
+    Fetched fetched;
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      const auto [column, position_or_weight] = entries.at[k];
+      if (column >= 0) fetched.rows[k] = Pack<T, kWidth>::load(row_at(x_, column, row_bytes_));
+      if constexpr (kManyHeads) {
+        fetched.weights[k] = Pack<T, 1>::load(values_ + position_or_weight)[0];
+      } else {
+        fetched.weights[k] = position_or_weight;
+      }
     }
-    if constexpr (kManyHeads) {
-      fetched.weight = Pack<T, 1>::load(values_ + staged.position_or_weight)[0];
-    } else {
-      fetched.weight = staged.position_or_weight;
-    }
+    return fetched;
   }
 
   template <class State>
-  __device__ __forceinline__ void merge(const Args&, const Staged& staged, const Fetched& fetched,
-                                        Each<State, kWidth>& states) const {
+  static __device__ __forceinline__ void merge(const Staged& staged, const Fetched& fetched, int k,
+                                               Each<State, kWidth>& states) {
     if (staged.column < 0) return;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      states.at[i].merge(State::lift(fetched.weight * fetched.row[i]));
+      states.at[i].merge(State::lift(fetched.weights[k] * fetched.rows[k][i]));
     }
   }
 
