@@ -196,3 +196,22 @@ def test_gcn_norm_counts_degrees_beyond_half_precision():
     graph = Graph.from_edges(senders=zeros, receivers=zeros, num_nodes=1)
     for values in (None, np.ones(2**17, np.float16)):
         assert (np.asarray(sparsered.gcn_norm(graph, values, dtype="float16")) == 2.0**-17).all()
+
+
+@pytest.mark.parametrize("num_segments", [1, 7, 21, 1023, 1024, 5000, 1_200_000])
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.usefixtures("x64")
+def test_traced_sorted_ids_with_holes_and_gaps(rng, num_segments, dtype):
+    ids = np.sort(
+        rng.choice([0, num_segments // 99, num_segments - 1, *rng.integers(7, size=9)], 4000)
+    )
+    ids = np.where(rng.random(4000) < 0.2, rng.choice([-1, num_segments], 4000), ids).astype(dtype)
+
+    def counts(ids):
+        segments = Segments.from_ids(ids, num_segments, indices_are_sorted=True)
+        return segments.lengths, sparsered.segment_reduce(jnp.ones(4000, "float32"), segments)
+
+    expected = np.bincount(ids[(ids >= 0) & (ids < num_segments)], minlength=num_segments)
+    stacked = np.stack([ids, ids])[: 1 + (num_segments < 10**6)]
+    for found in jax.jit(jax.vmap(counts))(stacked):
+        assert (np.asarray(found) == expected).all()

@@ -1,6 +1,7 @@
 // The extension module _sparsered_native.cpu.
 #include <nanobind/ndarray.h>
 
+#include <utility>
 #include <vector>
 
 #include "ffi/module.h"
@@ -25,15 +26,43 @@ template <class Index>
 using HostArray =
     nanobind::ndarray<Index, nanobind::ndim<1>, nanobind::c_contig, nanobind::device::cpu>;
 
-// The group engine without XLA, so that building a structure from NumPy arrays compiles nothing.
 template <class Index>
-void group_on_host(HostArray<const Index> ids, HostArray<Index> offsets, HostArray<Index> order) {
-  require(offsets.size() > 0 && order.size() == ids.size(), "an array has the wrong shape");
-  const GroupShape shape{1, static_cast<int64_t>(offsets.size()) - 1,
-                         static_cast<int64_t>(ids.size()), sizeof(Index) == 8};
-  const nanobind::gil_scoped_release release;
-  std::vector<Index> scratch(cpu::Backend::group_scratch_bytes(shape) / sizeof(Index));
-  cpu::Backend{}.run(GroupArgs{shape, ids.data(), offsets.data(), order.data()}, scratch.data());
+GroupShape host_shape(const HostArray<Index>& offsets, int64_t entries) {
+  require(offsets.size() > 0 && entries >= 0, "an array has the wrong shape");
+  return {1, static_cast<int64_t>(offsets.size()) - 1, entries, sizeof(Index) == 8};
+}
+
+// The builders' kernels without XLA, so that a structure made of NumPy arrays compiles nothing.
+template <class Index>
+void define_host_kernels(nanobind::module_& module) {
+  using In = HostArray<const Index>;
+  using Out = HostArray<Index>;
+  const nanobind::call_guard<nanobind::gil_scoped_release> released;
+  module.def(
+      "group",
+      [](const In& ids, const Out& offsets, const Out& order) {
+        require(order.size() == ids.size(), "an array has the wrong shape");
+        const GroupArgs args{host_shape(offsets, ids.size()), ids.data(), offsets.data(),
+                             order.data()};
+        std::vector<Index> scratch(cpu::Backend::group_scratch_bytes(args.shape) / sizeof(Index));
+        cpu::Backend{}.run(args, scratch.data());
+      },
+      released);
+  module.def(
+      "starts",
+      [](const In& ids, const Out& offsets) {
+        cpu::Backend{}.run(StartsArgs{host_shape(offsets, ids.size()), ids.data(), offsets.data()},
+                           nullptr);
+      },
+      released);
+  module.def(
+      "milestones",
+      [](const In& offsets, const Out& milestones, int64_t entries) {
+        const MilestoneArgs args{host_shape(offsets, entries), offsets.data(), milestones.data()};
+        require(std::cmp_equal(milestones.size(), args.count()), "an array has the wrong shape");
+        cpu::Backend{}.run(args);
+      },
+      released);
 }
 
 }  // namespace
@@ -44,6 +73,6 @@ NB_MODULE(cpu, module) {
   ffi::define_module<ffi::Cpu>(module);
   module.attr("simd") = cpu::instruction_set().name;
   module.attr("cuda_build_status") = SPARSERED_CUDA_STATUS;
-  module.def("group", ffi::group_on_host<int32_t>);
-  module.def("group", ffi::group_on_host<int64_t>);
+  ffi::define_host_kernels<int32_t>(module);
+  ffi::define_host_kernels<int64_t>(module);
 }

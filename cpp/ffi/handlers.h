@@ -69,17 +69,42 @@ void sample(const Backend& backend, const Call& call) {
   backend.run(args, call.scratch(Backend::sample_scratch_bytes(s)));
 }
 
+inline GroupShape group_shape(const Buffer& offsets, int64_t entries) {
+  const GroupShape shape{extent(offsets, 0), extent(offsets, 1) - 1, entries,
+                         is_wide(offsets.element_type(), entries)};
+  require(shape.segments <= kMaxSegments, "too many segments");
+  return shape;
+}
+
+// From ids to offsets, which grouping does too.
+inline StartsArgs starts_args(const Call& call) {
+  const DataType index = call.in(0).element_type();
+  const GroupShape s = group_shape(call.out(0), extent(call.in(0), 1));
+  return {s, result(call.in(0), index, s.batch, {s.entries}),
+          result(call.out(0), index, s.batch, {s.segments + 1})};
+}
+
+template <class Backend>
+void starts(const Backend& backend, const Call& call) {
+  const StartsArgs args = starts_args(call);
+  backend.run(args, call.scratch(Backend::starts_scratch_bytes(args.shape)));
+}
+
 template <class Backend>
 void group(const Backend& backend, const Call& call) {
-  const Buffer ids = call.in(0);
-  const DataType index = ids.element_type();
-  const GroupShape s{extent(ids, 0), extent(call.out(0), 1) - 1, extent(ids, 1),
-                     is_wide(index, extent(ids, 1))};
-  require(s.segments <= kMaxSegments, "too many segments");
-  const GroupArgs args{s, operand(ids, index, s.batch, {s.entries}).data,
-                       result(call.out(0), index, s.batch, {s.segments + 1}),
-                       result(call.out(1), index, s.batch, {s.entries})};
+  const auto [s, ids, offsets] = starts_args(call);
+  const GroupArgs args{s, ids, offsets,
+                       result(call.out(1), call.in(0).element_type(), s.batch, {s.entries})};
   backend.run(args, call.scratch(Backend::group_scratch_bytes(s)));
+}
+
+template <class Backend>
+void milestones(const Backend& backend, const Call& call) {
+  const DataType index = call.in(0).element_type();
+  const GroupShape s = group_shape(call.in(0), call.attribute("entries"));
+  MilestoneArgs args{s, operand(call.in(0), index, s.batch, {s.segments + 1}).data, nullptr};
+  args.milestones = result(call.out(0), index, s.batch, {args.count()});
+  backend.run(args);
 }
 
 // Reductions hold counts and positions in 32 bits.
@@ -110,8 +135,8 @@ void summarize(const Backend& backend, const Call& call) {
   args.x = rows_of(call.in(4), type, s, args.per_entry ? s.entries : s.columns);
   args.values = values_of(call.in(5), type, s);
   args.combine = combine_of(call, args.values, s);
-  require(!args.per_entry || !args.values.data, "per-entry data takes no values");
-  if (args.per_entry) args.column_bound = INT32_MAX;
+  require(!args.per_entry || !args.values.data || s.heads > 1, "these values need several heads");
+  if (args.per_entry) args.column_bound = args.order.data ? s.entries : s.segments;
   set_statistics(args, call, type);
   backend.run(args, call.scratch(Backend::summarize_scratch_bytes(args.summary_shape())));
 }

@@ -59,6 +59,11 @@ int64_t summary_scratch_bytes(const Sizes& sizes, uint32_t statistics, bool per_
   return kBytes({shape_of(sizes), statistics, per_entry});
 }
 
+template <int64_t (*kBytes)(const GroupShape&)>
+int64_t group_scratch_bytes(int64_t batch, int64_t segments, int64_t entries, bool wide) {
+  return kBytes({batch, segments, entries, wide});
+}
+
 template <size_t kCount>
 nanobind::list list_of(const char* const (&names)[kCount]) {
   nanobind::list list;
@@ -76,13 +81,12 @@ void define_module(nanobind::module_& module) {
   targets["fold"] = capsule(handle<Platform, fold<Backend>>);
   targets["sample"] = capsule(handle<Platform, sample<Backend>>);
   targets["group"] = capsule(handle<Platform, group<Backend>>);
+  targets["starts"] = capsule(handle<Platform, starts<Backend>>);
+  targets["milestones"] = capsule(handle<Platform, milestones<Backend>>);
   targets["summarize"] = capsule(handle<Platform, summarize<Backend>>);
   targets["pull"] = capsule(handle<Platform, pull<Backend>>);
   targets["weigh"] = capsule(handle<Platform, weigh<Backend>>);
-  if constexpr (requires { Backend::dense_scratch_bytes; }) {
-    targets["dense"] = capsule(handle<Platform, dense<Backend>>);
-    module.def("dense_scratch_bytes", summary_scratch_bytes<Backend::dense_scratch_bytes>);
-  }
+  targets["dense"] = capsule(handle<Platform, dense<Backend>>);
   module.attr("targets") = targets;
   module.attr("max_segments") = kMaxSegments;
   module.attr("max_width") = kMaxWidth;
@@ -96,10 +100,9 @@ void define_module(nanobind::module_& module) {
   module.def("sample_scratch_bytes", product_scratch_bytes<Backend::sample_scratch_bytes>);
   module.def("pull_scratch_bytes", product_scratch_bytes<Backend::pull_scratch_bytes>);
   module.def("summarize_scratch_bytes", summary_scratch_bytes<Backend::summarize_scratch_bytes>);
-  module.def("group_scratch_bytes",
-             [](int64_t batch, int64_t segments, int64_t entries, bool wide) {
-               return Backend::group_scratch_bytes({batch, segments, entries, wide});
-             });
+  module.def("dense_scratch_bytes", summary_scratch_bytes<Backend::dense_scratch_bytes>);
+  module.def("group_scratch_bytes", group_scratch_bytes<Backend::group_scratch_bytes>);
+  module.def("starts_scratch_bytes", group_scratch_bytes<Backend::starts_scratch_bytes>);
 }
 
 }  // namespace sparsered::ffi

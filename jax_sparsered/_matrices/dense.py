@@ -86,6 +86,7 @@ def expand(graph: Graph, data: jax.Array) -> jax.Array:
     # first entry. Sorting row-ordered entries by column is what brings them together.
     by_column = pattern_of(graph).columns
     rows, order = by_column.columns, by_column.order
+    assert rows is not None
     assert order is not None
     columns = graph.senders[order]
     slots = jnp.arange(len(order), dtype=order.dtype)

@@ -1,5 +1,6 @@
 """Reductions by an array of ids, which are grouped first."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -151,7 +152,10 @@ def _scatter_reduce(
     else:
         segments = segments_from_ids(ids, num_segments=size)
 
-    results = reduce_rows(rows, side_of(segments), reductions.names)
+    side = side_of(segments)
+    if initial is None:  # kernels drop ids out of range, so XLA need not write cleared ones
+        side = dataclasses.replace(side, ids=ids)
+    results = reduce_rows(rows, side, reductions.names)
     for i, name in enumerate(reductions.names):
         if name in ARGS and index.ndim > 1 and index.size > 0:
             results[i] = jnp.where(results[i] < 0, -1, results[i] // stride % length)

@@ -12,10 +12,10 @@ class Side:
     """Entries sorted by one endpoint. A *slot* is a place in that order."""
 
     offsets: jax.Array  # segment s owns slots offsets[s] to offsets[s + 1]
-    milestones: jax.Array  # where kernels may cut the work: see Segments
-    columns: jax.Array  # by slot: the other endpoint, or -1 for an absent entry
+    milestones: jax.Array  # where kernels may cut the work
+    columns: jax.Array | None  # by slot: the other endpoint if there is one, or -1 if absent
     order: jax.Array | None  # by slot: the entry's position for the caller; None if the same
-    ids: jax.Array  # by position: the segment, or -1
+    ids: jax.Array  # by position: the segment, which is out of range if the entry is absent
     lengths: jax.Array
     is_dense: bool = dataclasses.field(default=False, metadata={"static": True})  # all alike
 

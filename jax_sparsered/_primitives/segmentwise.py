@@ -39,7 +39,8 @@ def total(side: Side, data: jax.Array) -> jax.Array:
 
 def cleared(side: Side, data: jax.Array, fill_value: float = 0) -> jax.Array:
     """A real array with ``fill_value`` in its absent entries."""
-    return jnp.where(jnp.expand_dims(side.ids >= 0, tuple(range(1, data.ndim))), data, fill_value)
+    present = (side.ids >= 0) & (side.ids < len(side.lengths))
+    return jnp.where(jnp.expand_dims(present, tuple(range(1, data.ndim))), data, fill_value)
 
 
 def _take(side: Side, x: jax.Array) -> jax.Array:

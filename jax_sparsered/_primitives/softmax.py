@@ -1,11 +1,16 @@
 """Softmax within segments: one fold for the statistics, and one pass over the entries."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.interpreters import ad
+from jax.tree_util import PyTreeDef
 
-from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._primitives.engine import Result, accumulator, apply, shared_axes
+from jax_sparsered._primitives.fused import define_fused
 from jax_sparsered._primitives.pattern import Messages, Side
 from jax_sparsered._primitives.segmentwise import cleared, gather, total
 from jax_sparsered._primitives.summary import summarize
@@ -31,6 +36,32 @@ def softmax(side: Side, logits: jax.Array) -> jax.Array:
 def _softmax_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     side, logits = primals
     weights = softmax(side, logits.astype(accumulator(logits.dtype)))
-    change = cleared(side, tangents[1].astype(weights.dtype))
-    tangent = cleared(side, weights * (change - gather(side, total(side, weights * change))))
+    (tangent,) = apply(_tangent_p, side, weights, tangents[1].astype(weights.dtype))
     return weights.astype(logits.dtype), tangent.astype(logits.dtype)
+
+
+def _tangent(side: Side, weights: jax.Array, change: jax.Array, is_fused: bool) -> list[jax.Array]:
+    change = change if is_fused else cleared(side, change)
+    if is_fused and weights.shape[2] > 1:  # the kernel multiplies, which saves writing the products
+        products = Messages(side, None, change.mT, weights[:, 0])
+        means = summarize(products, "mul", ["sum"])["sum"].mT
+    else:
+        means = total(side, weights * change)
+    return [cleared(side, weights * (change - gather(side, means)))]
+
+
+def _transpose(cotangents: Sequence[Any], *leaves: Any, tree: PyTreeDef) -> list[jax.Array | None]:
+    """A softmax's Jacobian is symmetric."""
+    side, weights, change = tree.unflatten(leaves)
+    (result,) = apply(_tangent_p, side, weights, ad.instantiate_zeros(cotangents[0]))
+    shared = shared_axes(change.aval, result, side.offsets.ndim - 1)
+    return [None] * (len(leaves) - 1) + [result.sum(shared, keepdims=True)]
+
+
+_tangent_p = define_fused(
+    "softmax_tangent",
+    lambda *types, tree: [Result(types[-1].shape, types[-1].dtype)],
+    functools.partial(_tangent, is_fused=True),
+    functools.partial(_tangent, is_fused=False),
+)
+ad.primitive_transposes[_tangent_p] = _transpose

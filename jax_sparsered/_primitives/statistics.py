@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
-from jax.extend.core import Primitive
 from jax.interpreters import ad
 from jax.tree_util import PyTreeDef
 
@@ -21,10 +20,9 @@ from jax_sparsered._primitives.engine import (
     Result,
     accumulator,
     apply,
-    define_primitive,
-    over_batch,
     shared_axes,
 )
+from jax_sparsered._primitives.fused import define_fused
 from jax_sparsered._primitives.pattern import Messages
 from jax_sparsered._primitives.segmentwise import cleared, gather, total
 from jax_sparsered._primitives.slopes import SAVED, slopes_of, terms_of
@@ -90,7 +88,7 @@ def _all_messages(combine: str, messages: Messages) -> jax.Array:
 
 
 def _tangents(
-    spec: _Derivative, messages: Messages, _: Arrays, changes: list[jax.Array]
+    messages: Messages, _: Arrays, changes: list[jax.Array], spec: _Derivative
 ) -> list[jax.Array]:
     def all_messages(operand: Any) -> jax.Array:
         return _all_messages(spec.combine, messages._replace(**{spec.by: operand}))
@@ -101,14 +99,14 @@ def _tangents(
 
 
 def _unfused_cotangent(
-    spec: _Derivative, messages: Messages, saved: Arrays, cotangents: list[jax.Array]
+    messages: Messages, saved: Arrays, cotangents: list[jax.Array], spec: _Derivative
 ) -> list[jax.Array]:
-    tangents = functools.partial(_tangents, spec, messages, saved)
+    tangents = functools.partial(_tangents, messages, saved, spec=spec)
     return jax.linear_transpose(tangents, [getattr(messages, spec.by)])(cotangents)[0]
 
 
 def _fused_cotangent(
-    spec: _Derivative, messages: Messages, saved: Arrays, cotangents: list[jax.Array]
+    messages: Messages, saved: Arrays, cotangents: list[jax.Array], spec: _Derivative
 ) -> list[jax.Array]:
     terms = terms_of(messages.rows, saved, dict(zip(spec.names, cotangents, strict=True)))
     if spec.by == "values" or messages.columns is None:
@@ -161,34 +159,7 @@ def _transpose_cotangent(
     ]
 
 
-def _define(
-    name: str, results: Callable[..., Any], run: Callable[..., Any], unfused: Callable[..., Any]
-) -> Primitive:
-    def call(
-        function: Callable[..., Any], leaves: Sequence[Any], tree: PyTreeDef, spec: _Derivative
-    ) -> Any:
-        return over_batch(lambda *leaves: function(spec, *tree.unflatten(leaves)), *leaves)
-
-    def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
-        moving = {
-            i: each
-            for i, each in enumerate(tangents)
-            if type(each) is not ad.Zero and jnp.issubdtype(each.dtype, jnp.floating)
-        }
-
-        def with_moved(moved: dict[int, jax.Array]) -> Any:
-            return call(unfused, [moved.get(i, leaf) for i, leaf in enumerate(primals)], **params)
-
-        return jax.jvp(with_moved, [{i: primals[i] for i in moving}], [moving])
-
-    primitive = define_primitive(
-        name, results, lambda _, __, *leaves, **params: call(run, leaves, **params)
-    )
-    ad.primitive_jvps[primitive] = jvp
-    return primitive
-
-
-_tangent_p = _define("tangent", _tangent_results, _tangents, _tangents)
-_cotangent_p = _define("cotangent", _cotangent_results, _fused_cotangent, _unfused_cotangent)
+_tangent_p = define_fused("tangent", _tangent_results, _tangents, _tangents)
+_cotangent_p = define_fused("cotangent", _cotangent_results, _fused_cotangent, _unfused_cotangent)
 ad.primitive_transposes[_tangent_p] = _transpose_tangent
 ad.primitive_transposes[_cotangent_p] = _transpose_cotangent

@@ -1,5 +1,6 @@
 """The fold engine for any statistics of each row's messages. It has no derivatives of its own."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from types import ModuleType
@@ -68,14 +69,16 @@ def _launch(
     rows, columns, x, values = tree.unflatten(leaves)
     bits, per_entry = sum(1 << _STATISTICS.index(name) for name in names), columns is None
     sizes = kernel_sizes(results[0].shape[0], rows, x)
-    if rows.is_dense and x.shape[2:] == (1, 1) and "dense" in module.targets:
+    if rows.is_dense and x.shape[2:] == (1, 1):
         scratch_bytes = module.dense_scratch_bytes(sizes, bits, per_entry)
         return call_kernel("dense", [x], results, scratch_bytes, statistics=bits)
-    *arrays, order = rows.kernel_arrays
-    needs_positions = per_entry or values is not None or {"argmin", "argmax"} & set(names)
+    if per_entry:
+        rows = dataclasses.replace(rows, columns=rows.ids if rows.order is None else rows.order)
+    elif values is None and not {"argmin", "argmax"} & set(names):  # positions are of no interest
+        rows = dataclasses.replace(rows, order=None)
     return call_kernel(
         "summarize",
-        [*arrays, order if needs_positions else None, x, values],
+        [*rows.kernel_arrays, x, values],
         results,
         module.summarize_scratch_bytes(sizes, bits, per_entry),
         statistics=bits,

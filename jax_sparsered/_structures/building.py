@@ -75,24 +75,6 @@ def running_sum(array: Any, dtype: np.dtype) -> Any:
     return xp.cumulative_sum(array, dtype=dtype, include_initial=True)
 
 
-def count_below(ascending: Any, limits: Any) -> Any:
-    """For each limit, how many elements are less than it."""
-    if isinstance(ascending, np.ndarray):
-        return np.searchsorted(ascending, limits)
-    return jnp.searchsorted(ascending, limits, method="scan_unrolled")  # a loop launches each step
-
-
-def first_positions(ids: Any, size: int) -> Any:
-    """Where each id below ``size`` first occurs, or else ``len(ids)``. It ignores -1."""
-    xp = ids.__array_namespace__()
-    firsts, positions = xp.full(size, len(ids), ids.dtype), xp.arange(len(ids), dtype=ids.dtype)
-    starts = (ids >= 0) & ((positions == 0) | (ids != xp.roll(ids, 1)))
-    if isinstance(ids, np.ndarray):
-        np.minimum.at(firsts, ids[starts], positions[starts])
-        return firsts
-    return firsts.at[jnp.where(starts, ids, size)].min(positions, mode="drop")
-
-
 def repeat(array: Any, counts: Any, total: int) -> Any:
     if isinstance(array, np.ndarray):
         return np.repeat(array, counts)

@@ -9,14 +9,12 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jax_sparsered import _native
-from jax_sparsered._primitives.group import group
+from jax_sparsered._primitives.group import count_milestones, group, milestones, starts
 from jax_sparsered._primitives.pattern import Side
 from jax_sparsered._structures import checks
 from jax_sparsered._structures.building import (
     MAX_ENTRIES,
     build,
-    count_below,
-    first_positions,
     repeat,
     running_max,
     running_sum,
@@ -39,8 +37,7 @@ class Segments:
     # came sorted, and only then may absent ones lie inside a segment's range.
     _offsets: jax.Array
     _order: jax.Array | None
-    # Walking each segment's entries and then its end, the ends passed at every so many steps.
-    _milestones: jax.Array
+    _milestones: jax.Array  # where kernels may cut the work
 
     @classmethod
     def from_ids(
@@ -146,21 +143,18 @@ def check_segments(segments: Any) -> None:
 
 
 def side_of(segments: Segments, columns: jax.Array | None = None) -> Side:
-    """Without ``columns``, for per-entry data: any column then does, but for an absent entry."""
-    ids, order = segments.ids, segments._order
-    if columns is None:
-        columns = ids if order is None else order
-    return Side(segments._offsets, segments._milestones, columns, order, ids, segments.lengths)
+    arrays = (segments._offsets, segments._milestones, columns, segments._order)
+    return Side(*arrays, segments.ids, segments.lengths)
 
 
 def dense_side(num_segments: int, length: int) -> Side:
     """Segments of one length, with no padding."""
     size, spacing = num_segments * length, _native.cpu.milestone_spacing
     offsets = jnp.arange(num_segments + 1, dtype=jnp.int32) * length
-    steps = spacing * jnp.arange(-(-(num_segments + size) // spacing), dtype=jnp.uint32)
-    milestones = (steps // jnp.uint32(length + 1)).astype(jnp.int32)
+    steps = spacing * jnp.arange(count_milestones(num_segments, size), dtype=jnp.uint32)
+    ends_passed = (steps // jnp.uint32(length + 1)).astype(jnp.int32)
     ids = jnp.arange(size, dtype=jnp.int32) // max(length, 1)
-    return Side(offsets, milestones, ids, None, ids, jnp.diff(offsets), is_dense=True)
+    return Side(offsets, ends_passed, None, None, ids, jnp.diff(offsets), is_dense=True)
 
 
 def clear_absent(ids: Any, bound: int, mask: Any = None) -> Any:
@@ -192,18 +186,12 @@ def segments_with_holes(ids: Any, offsets: Any) -> Segments:
 
 
 def _assemble(ids: Any, lengths: Any, offsets: Any, order: Any) -> Segments:
-    xp, spacing = offsets.__array_namespace__(), _native.cpu.milestone_spacing
-    unsigned = f"u{offsets.dtype.name}"  # which holds segments + entries
-    ends = offsets[1:].astype(unsigned) + xp.arange(len(lengths), dtype=unsigned)
-    steps = spacing * xp.arange(-(-(len(lengths) + len(ids)) // spacing), dtype=unsigned)
-    return Segments(ids, lengths, offsets, order, count_below(ends, steps).astype(offsets.dtype))
+    return Segments(ids, lengths, offsets, order, milestones(offsets, len(ids)))
 
 
 def segments_from_sorted_ids(ids: Any, mask: Any = None, *, num_segments: int) -> Segments:
-    ids = clear_absent(ids, num_segments, mask)
-    # A segment without entries starts where the next one does.
-    firsts = first_positions(ids, num_segments + 1)
-    return segments_with_holes(ids, -running_max(-firsts[::-1])[::-1])
+    cleared = clear_absent(ids, num_segments, mask)
+    return segments_with_holes(cleared, starts(ids if mask is None else cleared, num_segments))
 
 
 def _nest(*levels: jax.Array, num_segments: int, is_sorted: bool) -> Segments:

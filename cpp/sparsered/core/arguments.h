@@ -90,8 +90,17 @@ struct SampleArgs : ProductArgs {
 
 struct SummaryShape : ProductShape {
   uint32_t statistics;  // a bit for each that is wanted
-  bool per_entry;       // x has a row for each entry, and columns only say which are present
+  bool per_entry;       // x has a row for each entry, and `columns` is the order or else the ids
 };
+
+// Returns `body.operator()<Acc, Fused>()`.
+template <bool kRare = false, class Body>
+auto visit_summary(const SummaryShape& shape, const Body& body) {
+  return visit_accumulator(shape.dtype, [&]<class Acc>() {
+    return visit_fused<Acc, kRare>(
+        shape.statistics, [&]<class Fused>() { return body.template operator()<Acc, Fused>(); });
+  });
+}
 
 // Statistics of each segment's messages, `x[column]` combined with `values[entry, head]`.
 struct SummaryArgs : ProductArgs {
@@ -138,16 +147,32 @@ struct WeighArgs {
   void* out;  // like `values` if there are `columns`, and else like `x`
 
   struct Entry {
-    int32_t position, row, column;  // the row is kAbsent if the entry is
+    int32_t position, row, column;  // the last two may be kAbsent
   };
 
-  SPARSERED_INLINE Entry entry(int64_t batch, int32_t i) const {
-    const int32_t position =
-        order.data ? greater(order.index(batch, i, wide_indices, shape.entries), 0) : i;
-    const int32_t row = rows.index(batch, position, wide_indices, shape.segments);
-    const int32_t column =
-        columns.data ? columns.index(batch, position, wide_indices, shape.columns) : position;
-    return {position, column < 0 ? kAbsent : row, column};
+  // Entry k is the `number_of(k)`th to visit. Each step covers all of them, so that loads overlap.
+  template <int kCount, class NumberOf>
+  SPARSERED_INLINE void find_entries(int64_t batch, const NumberOf& number_of,
+                                     Entry (&found)[kCount]) const {
+    const auto find = [&]<class Index>() __attribute__((always_inline)) {
+      const auto look_up = [&](const Operand& table, int32_t position,
+                               int64_t bound) __attribute__((always_inline)) {
+        const Index stored = table.of<Index>(batch)[position];
+        return in_range<Index>(stored, bound) ? static_cast<int32_t>(stored) : kAbsent;
+      };
+      SPARSERED_UNROLL
+      for (int k = 0; k < kCount; ++k) {
+        found[k].position =
+            order.data ? greater(look_up(order, number_of(k), shape.entries), 0) : number_of(k);
+      }
+      SPARSERED_UNROLL
+      for (Entry& entry : found) {
+        entry.row = look_up(rows, entry.position, shape.segments);
+        entry.column =
+            columns.data ? look_up(columns, entry.position, shape.columns) : entry.position;
+      }
+    };
+    wide_indices ? find.template operator()<int64_t>() : find.template operator()<int32_t>();
   }
 
   // Whether a head's features add up to one result.
@@ -165,6 +190,33 @@ struct GroupArgs {
   const void* ids;  // [entries]
   void* offsets;    // [segments + 1]
   void* order;      // [entries]
+};
+
+// Offsets for ids that never fall, apart from those out of range, which may lie anywhere.
+struct StartsArgs {
+  GroupShape shape;
+  const void* ids;  // [entries]
+  void* offsets;    // [segments + 1]
+};
+
+struct MilestoneArgs {
+  GroupShape shape;
+  const void* offsets;  // [segments + 1]
+  void* milestones;     // [count()]
+
+  SPARSERED_INLINE int64_t count() const {
+    return ceil_div(shape.segments + shape.entries, kMilestoneSpacing);
+  }
+
+  // Writes one, numbered through the whole batch: how many segments end before its item.
+  template <class Index>
+  SPARSERED_INLINE void find(int64_t number) const {
+    const Index* ends =
+        static_cast<const Index*>(offsets) + number / count() * (shape.segments + 1) + 1;
+    const int64_t item = number % count() * kMilestoneSpacing;
+    static_cast<Index*>(milestones)[number] =
+        count_while(shape.segments, [&](int64_t s) { return ends[s] < item - s; });
+  }
 };
 
 }  // namespace sparsered

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <utility>
 
-#include "sparsered/core/portable.h"
+#include "sparsered/core/numbers.h"
 
 namespace sparsered {
 
@@ -23,6 +23,12 @@ SPARSERED_INLINE const State& get(const TuplePart<kIndex, State>& tuple) {
   return tuple.part;
 }
 
+// The states of one row's features count the same entries. Saying so saves registers and work.
+template <class State>
+SPARSERED_INLINE void share_count(State& to, const State& from) {
+  if constexpr (requires { to.copy_count(from); }) to.copy_count(from);
+}
+
 template <class Indices, class... States>
 struct IndexedTuple;
 
@@ -31,12 +37,17 @@ struct IndexedTuple<std::index_sequence<kIndices...>, States...> : TuplePart<kIn
   static SPARSERED_INLINE IndexedTuple identity() { return {{States::identity()}...}; }
 
   template <class Value>
-  static SPARSERED_INLINE IndexedTuple lift(const Value& value, int32_t position = 0) {
+  static SPARSERED_INLINE IndexedTuple lift(const Value& value,
+                                            const IntegerFor<Value>& position = {}) {
     return {{States::lift(value, position)}...};
   }
 
   SPARSERED_INLINE void merge(const IndexedTuple& later) {
     (static_cast<TuplePart<kIndices, States>&>(*this).part.merge(get<kIndices>(later)), ...);
+  }
+
+  SPARSERED_INLINE void copy_count(const IndexedTuple& other) {
+    (share_count(static_cast<TuplePart<kIndices, States>&>(*this).part, get<kIndices>(other)), ...);
   }
 };
 
@@ -64,6 +75,11 @@ struct alignas(greater(alignof(State), sizeof(State) * kCount % 16 ? 1 : size_t{
   SPARSERED_INLINE void merge(const Each& later) {
     SPARSERED_UNROLL
     for (int i = 0; i < kCount; ++i) at[i].merge(later.at[i]);
+  }
+
+  SPARSERED_INLINE void share_counts() {
+    SPARSERED_UNROLL
+    for (int i = 1; i < kCount; ++i) share_count(at[i], at[0]);
   }
 };
 

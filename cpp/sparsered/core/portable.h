@@ -46,6 +46,21 @@ SPARSERED_INLINE constexpr T round_up(T value, Step step) {
   return ceil_div(value, step) * step;
 }
 
+// How many of 0, 1, ... `size - 1` pass a test that passes only up to some point.
+template <class Test>
+SPARSERED_INLINE int64_t count_while(int64_t size, const Test& test) {
+  int64_t low = 0;
+  for (int64_t high = size; low < high;) {
+    const int64_t middle = (low + high) / 2;
+    if (test(middle)) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
 // One comparison, since a negative index wraps around to a huge one.
 template <class Index>
 SPARSERED_INLINE constexpr bool in_range(Index index, std::type_identity_t<Index> size) {

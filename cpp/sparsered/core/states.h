@@ -10,11 +10,14 @@
 namespace sparsered {
 
 template <class Value>
+using Position = const IntegerFor<Value>&;
+
+template <class Value>
 struct Sum {
   Value total;
 
   static SPARSERED_INLINE Sum identity() { return {Value{}}; }
-  static SPARSERED_INLINE Sum lift(const Value& value, int32_t = 0) { return {value}; }
+  static SPARSERED_INLINE Sum lift(const Value& value, Position<Value> = {}) { return {value}; }
   SPARSERED_INLINE void merge(const Sum& later) { total += later.total; }
   SPARSERED_INLINE Value finish() const { return total; }
 };
@@ -26,7 +29,7 @@ struct Product {
   static SPARSERED_INLINE Product identity() {
     return {Number<Value>::from(IntegerFor<Value>{} + 1)};
   }
-  static SPARSERED_INLINE Product lift(const Value& value, int32_t = 0) { return {value}; }
+  static SPARSERED_INLINE Product lift(const Value& value, Position<Value> = {}) { return {value}; }
   SPARSERED_INLINE void merge(const Product& later) { total *= later.total; }
   SPARSERED_INLINE Value finish() const { return total; }
 };
@@ -36,10 +39,11 @@ struct Count {
   IntegerFor<Value> count;
 
   static SPARSERED_INLINE Count identity() { return {IntegerFor<Value>{}}; }
-  static SPARSERED_INLINE Count lift(const Value&, int32_t = 0) {
+  static SPARSERED_INLINE Count lift(const Value&, Position<Value> = {}) {
     return {IntegerFor<Value>{} + 1};
   }
   SPARSERED_INLINE void merge(const Count& later) { count += later.count; }
+  SPARSERED_INLINE void copy_count(const Count& other) { count = other.count; }
   SPARSERED_INLINE IntegerFor<Value> finish() const { return count; }
 };
 
@@ -51,7 +55,7 @@ struct Extreme {
   static SPARSERED_INLINE Extreme identity() {
     return {kGreatest ? Number<Value>::lowest() : Number<Value>::highest()};
   }
-  static SPARSERED_INLINE Extreme lift(const Value& value, int32_t = 0) { return {value}; }
+  static SPARSERED_INLINE Extreme lift(const Value& value, Position<Value> = {}) { return {value}; }
   SPARSERED_INLINE void merge(const Extreme& later) {
     value = Number<Value>::template extreme<kGreatest>(value, later.value);
   }
@@ -68,7 +72,7 @@ struct TiedExtreme {
   static SPARSERED_INLINE TiedExtreme identity() {
     return {Extreme<Value, kGreatest>::identity().value, Integer{}};
   }
-  static SPARSERED_INLINE TiedExtreme lift(const Value& value, int32_t = 0) {
+  static SPARSERED_INLINE TiedExtreme lift(const Value& value, Position<Value> = {}) {
     return {value, Integer{} + 1};
   }
   SPARSERED_INLINE void merge(const TiedExtreme& later) {
@@ -91,8 +95,8 @@ struct ArgExtreme {
   static SPARSERED_INLINE ArgExtreme identity() {
     return {Extreme<Value, kGreatest>::identity().value, Integer{} + kNowhere};
   }
-  static SPARSERED_INLINE ArgExtreme lift(const Value& value, int32_t position) {
-    return {value, Integer{} + position};
+  static SPARSERED_INLINE ArgExtreme lift(const Value& value, Position<Value> position) {
+    return {value, position};
   }
   SPARSERED_INLINE void merge(const ArgExtreme& later) {
     const Value best = Number<Value>::template extreme<kGreatest>(value, later.value);
@@ -107,8 +111,9 @@ struct ArgExtreme {
 
  private:
   SPARSERED_INLINE Integer position_if(const Value& best) const {
+    const Integer if_best = value == best ? position : Integer{} + kNowhere;
     const Integer if_nan = value == value ? Integer{} + kNowhere : position;
-    return value == best ? position : if_nan;
+    return if_nan < if_best ? if_nan : if_best;
   }
 };
 
@@ -134,7 +139,7 @@ struct Moments {
   Integer count;
 
   static SPARSERED_INLINE Moments identity() { return {Value{}, Value{}, Value{}, Integer{}}; }
-  static SPARSERED_INLINE Moments lift(const Value& value, int32_t = 0) {
+  static SPARSERED_INLINE Moments lift(const Value& value, Position<Value> = {}) {
     return {value, Value{}, Value{}, Integer{} + 1};
   }
   SPARSERED_INLINE void merge(const Moments& later) {
@@ -147,6 +152,7 @@ struct Moments {
     offset += step;
     squares += later.squares + gap * (step * before);
   }
+  SPARSERED_INLINE void copy_count(const Moments& other) { count = other.count; }
   SPARSERED_INLINE Value mean() const { return pivot + offset; }
   // The variance with no correction, and 0 for no entries.
   SPARSERED_INLINE Value finish() const { return squares / divisor(); }
@@ -163,7 +169,7 @@ struct LogSumExp {
   Value shift, total;
 
   static SPARSERED_INLINE LogSumExp identity() { return {Number<Value>::lowest(), Value{}}; }
-  static SPARSERED_INLINE LogSumExp lift(const Value& value, int32_t = 0) {
+  static SPARSERED_INLINE LogSumExp lift(const Value& value, Position<Value> = {}) {
     return {value, Value{} + 1};
   }
   SPARSERED_INLINE void merge(const LogSumExp& later) {
@@ -185,7 +191,7 @@ struct Zeros {
   Integer count;
 
   static SPARSERED_INLINE Zeros identity() { return {Value{} + 1, Integer{}}; }
-  static SPARSERED_INLINE Zeros lift(const Value& value, int32_t = 0) {
+  static SPARSERED_INLINE Zeros lift(const Value& value, Position<Value> = {}) {
     return {value == 0 ? Value{} + 1 : value, value == 0 ? Integer{} + 1 : Integer{}};
   }
   SPARSERED_INLINE void merge(const Zeros& later) {

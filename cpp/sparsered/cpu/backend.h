@@ -12,14 +12,19 @@ struct Backend {
   void run(const FoldArgs& args, void* scratch) const;
   void run(const SampleArgs& args, void* scratch) const;
   void run(const GroupArgs& args, void* scratch) const;
+  void run(const StartsArgs& args, void* scratch) const;
+  void run(const MilestoneArgs& args) const;
   void run(const SummaryArgs& args, void* scratch) const;
+  void run(const DenseArgs& args, void* scratch) const;
   void run(const PullArgs& args, void* scratch) const;
   void run(const WeighArgs& args) const;
 
   static int64_t fold_scratch_bytes(const ProductShape& shape);
   static int64_t sample_scratch_bytes(const ProductShape&) { return 0; }
   static int64_t group_scratch_bytes(const GroupShape& shape);
+  static int64_t starts_scratch_bytes(const GroupShape&) { return 0; }
   static int64_t summarize_scratch_bytes(const SummaryShape& shape);
+  static int64_t dense_scratch_bytes(const SummaryShape& shape);
   static int64_t pull_scratch_bytes(const ProductShape& shape);
 };
 

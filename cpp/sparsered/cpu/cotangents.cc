@@ -28,6 +28,9 @@ struct Pull {
       scales_.prefetch(entry.column, piece.feature);
     }
 
+    static SPARSERED_INLINE bool is_plain(const Piece&) { return false; }
+
+    template <bool>
     SPARSERED_INLINE Values message(Entry entry, const Piece& piece) const {
       const int32_t own =
           args_.ids.index(batch_, entry.position, args_.wide_indices, args_.shape.segments);
@@ -72,14 +75,17 @@ struct WeighTask {
     };
 
     for (int64_t i = begin; i < end; ++i) {
-      const auto entry = args.entry(batch, i);
-      const int32_t coming = args.entry(batch, lesser(i + kPrefetchDistance, end - 1)).column;
+      WeighArgs::Entry found[2];
+      args.find_entries(
+          batch, [&](int k) -> int32_t { return lesser(i + k * kPrefetchDistance, end - 1); },
+          found);
+      const auto &entry = found[0], &coming = found[1];
       const int64_t out_row = batch * shape.entries + entry.position;
       Values sums{};
       pieces.for_each([&](const Piece& piece) __attribute__((always_inline)) {
-        xs.prefetch(coming, piece.feature);
+        xs.prefetch(coming.column, piece.feature);
         Values cotangent{};
-        if (entry.row >= 0) {
+        if (entry.row >= 0 && entry.column >= 0) {
           const Values x = xs.load(entry.column, piece.feature);
           const Values value = values.load_values(shape, entry.position, piece);
           const Values message = combine(args.combine, x, value);

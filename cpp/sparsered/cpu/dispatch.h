@@ -63,13 +63,11 @@ __attribute__((target("avx2,fma"), flatten)) void run_avx2(const Kernel& kernel)
 #endif
 
 // Calls `kernel.run<kRegisterBytes>()`.
-template <int kMaxRegisterBytes = 64, class Kernel>
+template <class Kernel>
 __attribute__((flatten)) void run_vectorized(const Kernel& kernel) {
 #if defined(__x86_64__)
-  if constexpr (kMaxRegisterBytes >= 64) {
-    if (instruction_set().register_bytes == 64) return run_avx512(kernel);
-  }
-  if (instruction_set().register_bytes >= 32) return run_avx2(kernel);
+  if (instruction_set().register_bytes == 64) return run_avx512(kernel);
+  if (instruction_set().register_bytes == 32) return run_avx2(kernel);
 #endif
   kernel.template run<16>();
 }

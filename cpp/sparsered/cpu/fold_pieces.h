@@ -4,18 +4,17 @@
 // The segments that tiles split are joined afterwards, in order.
 //
 // `Job<kLanes>` names a `State` and is made from `(args, batch)`. Its `message(entry, piece)` gives
-// an entry's features, `prefetch` asks for them early, and `write(segment, piece, state)` finishes.
+// an entry's features, more quickly where `is_plain(piece)`; `prefetch` asks for them early, and
+// `write(segment, piece, state)` finishes.
 #pragma once
 
+#include "sparsered/cpu/along.h"
 #include "sparsered/cpu/dispatch.h"
 #include "sparsered/cpu/pieces.h"
 #include "sparsered/cpu/tile.h"
 #include "sparsered/cpu/workers.h"
 
 namespace sparsered::cpu {
-
-// GCC 12 compiles the states' nested selects lane by lane when it inlines them into AVX-512 code.
-inline constexpr int kStateRegisterBytes = 32;
 
 struct Entry {
   int32_t column, position;
@@ -26,19 +25,17 @@ class PieceFold {
  public:
   static int64_t scratch_bytes(const ProductShape& shape) {
     int64_t bytes;
-    run_vectorized<kStateRegisterBytes>(Sizing{shape, bytes});
+    run_vectorized(Sizing{shape, bytes});
     return bytes;
   }
 
   static void run(const Workers& workers, const Args& args, void* scratch) {
     const Partition partition = partition_for(args.shape);
     const int64_t tiles = args.shape.batch * partition.tiles();
-    workers.for_each(tiles, [&](int64_t i) {
-      run_vectorized<kStateRegisterBytes>(Task<false>{args, partition, scratch, i});
-    });
-    workers.for_each(tiles, [&](int64_t i) {
-      run_vectorized<kStateRegisterBytes>(Task<true>{args, partition, scratch, i});
-    });
+    workers.for_each(tiles,
+                     [&](int64_t i) { run_vectorized(Task<false>{args, partition, scratch, i}); });
+    workers.for_each(tiles,
+                     [&](int64_t i) { run_vectorized(Task<true>{args, partition, scratch, i}); });
   }
 
  private:
@@ -86,7 +83,7 @@ class PieceFold {
     }
 
     template <int kLanes>
-    SPARSERED_INLINE void fold(const Job<kLanes>& job, const Pieces& pieces,
+    SPARSERED_INLINE void fold(const Job<kLanes> job, const Pieces& pieces,
                                const Carries<Carry<kLanes>>& carries) const {
       using State = typename Job<kLanes>::State;
       StagedTile tile;
@@ -98,28 +95,70 @@ class PieceFold {
       std::fill_n(positions + tile.entries, kTilePadding, 0);
       carries.split(task) = tile.split;
 
+      const auto emit = [&](int local, const Piece& piece,
+                            const State& state) __attribute__((always_inline)) {
+        if (local > 0 && local < tile.segments) [[likely]] {
+          return job.write(tile.first_segment + local, piece, state);
+        }
+        auto* const carry = local == tile.segments ? carries.tail(task) : carries.head(task);
+        std::memcpy(carry + piece.number, &state, sizeof state);
+      };
+      if (args.shape.width() == 1) return fold_scalars<kLanes>(tile, positions, emit);
+
+      using Integer = IntegerFor<Vector<Acc, kLanes>>;
       for (int local = 0; local <= tile.segments; ++local) {
         pieces.for_each([&](const Piece& piece) __attribute__((always_inline)) {
-          const auto fold_run = [&](int first, int stop) __attribute__((always_inline)) {
+          const auto fold_by = [&]<bool kPlain>(int first,
+                                                int stop) __attribute__((always_inline)) {
             State state = State::identity();
             for (int i = first; i < stop; ++i) {
               job.prefetch({tile.columns[i + kTilePadding], positions[i + kTilePadding]}, piece);
               if (tile.columns[i] < 0) [[unlikely]]
                 continue;
-              state.merge(
-                  State::lift(job.message({tile.columns[i], positions[i]}, piece), positions[i]));
+              const auto message =
+                  job.template message<kPlain>({tile.columns[i], positions[i]}, piece);
+              state.merge(State::lift(message, Integer{} + positions[i]));
             }
             return state;
           };
-          const State state =
-              fold_in_runs<kMaxRun>(tile.bounds[local], tile.bounds[local + 1], fold_run);
-          if (local == 0 || local == tile.segments) [[unlikely]] {
-            auto* const carry = local == tile.segments ? carries.tail(task) : carries.head(task);
-            std::memcpy(carry + piece.number, &state, sizeof state);
-          } else {
-            job.write(tile.first_segment + local, piece, state);
-          }
+          const auto fold_run = [&](int first, int stop) __attribute__((always_inline)) {
+            return job.is_plain(piece) ? fold_by.template operator()<true>(first, stop)
+                                       : fold_by.template operator()<false>(first, stop);
+          };
+          emit(local, piece,
+               fold_in_runs<kMaxRun>(tile.bounds[local], tile.bounds[local + 1], fold_run));
         });
+      }
+    }
+
+    template <int kLanes, class Emit>
+    SPARSERED_INLINE void fold_scalars(const StagedTile& tile, int32_t* positions,
+                                       const Emit& emit) const {
+      using Values = Vector<Acc, kLanes>;
+      constexpr Piece kOnly{0, 0, 0, 1};
+      const Job<1> job(args, task / partition.tiles());
+      Acc messages[kMaxTileItems + kTilePadding];
+      const auto stage = [&]<bool kPlain>() __attribute__((always_inline)) {
+        for (int i = 0, entries = tile.entries; i < entries; ++i) {
+          messages[i] =
+              job.template message<kPlain>({greater(tile.columns[i], 0), positions[i]}, kOnly);
+          positions[i] = tile.columns[i] < 0 ? kAbsent : positions[i];
+        }
+      };
+      job.is_plain(kOnly) ? stage.template operator()<true>() : stage.template operator()<false>();
+      std::fill_n(messages + tile.entries, kTilePadding, 0);
+
+      const auto values_at = [&](int i) __attribute__((always_inline)) {
+        return Simd<Acc, kLanes>::load(messages + i);
+      };
+      const auto positions_at = [&](int i) __attribute__((always_inline)) {
+        return __builtin_convertvector(Simd<int32_t, kLanes>::load(positions + i),
+                                       IntegerFor<Values>);
+      };
+      for (int local = 0; local <= tile.segments; ++local) {
+        emit(local, kOnly,
+             fold_along<typename Job<kLanes>::State>(tile.bounds[local], tile.bounds[local + 1],
+                                                     values_at, positions_at));
       }
     }
 

@@ -46,6 +46,7 @@ class Rows {
       : data_(operand.bytes(batch, storage_bytes(dtype))),
         size_(rows * width),
         width_(width),
+        bytes_(storage_bytes(dtype)),
         dtype_(dtype) {}
 
   // Stored in the accumulator's own type.
@@ -57,8 +58,17 @@ class Rows {
     if (index + kLanes <= size_) [[likely]]
       return widened<kLanes>(data_, index);
     Acc last[kLanes] = {};
-    std::memcpy(last, data_ + index * bytes(), (size_ - index) * bytes());
+    std::memcpy(last, data_ + index * bytes_, (size_ - index) * bytes_);
     return widened<kLanes>(last, 0);
+  }
+
+  // Whether `load_plain` may stand in for `load`.
+  SPARSERED_INLINE bool is_plain(const Piece& piece) const {
+    return piece.size == kLanes && !is_half(dtype_);
+  }
+
+  SPARSERED_INLINE Values load_plain(int64_t row, int64_t feature) const {
+    return Simd<Acc, kLanes>::load(reinterpret_cast<const Acc*>(data_) + row * width_ + feature);
   }
 
   // A per-entry operand's value for each of a piece's features.
@@ -71,12 +81,10 @@ class Rows {
 
   SPARSERED_INLINE void prefetch(int32_t row, int64_t feature) const {
     __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data_) +
-                                                     (row * width_ + feature) * bytes()));
+                                                     (row * width_ + feature) * bytes_));
   }
 
  private:
-  SPARSERED_INLINE int64_t bytes() const { return is_half(dtype_) ? 2 : sizeof(Acc); }
-
   template <int kCount>
   SPARSERED_INLINE Vector<Acc, kCount> widened(const void* data, int64_t index) const {
     if constexpr (std::is_same_v<Acc, float>) {
@@ -89,7 +97,7 @@ class Rows {
   }
 
   const char* data_;
-  int64_t size_, width_;
+  int64_t size_, width_, bytes_;
   DType dtype_;
 };
 
@@ -106,6 +114,19 @@ SPARSERED_INLINE void store_piece(void* array, int64_t index, int size,
   } else {
     std::memcpy(to, all, size * sizeof(T));
   }
+}
+
+template <class Acc, int kLanes, class State>
+SPARSERED_INLINE void store_statistics(const SummaryArgs& args, int64_t index, int size,
+                                       const State& state) {
+  using Values = Vector<Acc, kLanes>;
+  for_each_statistic<Values, State>([&]<int kWhich>() __attribute__((always_inline)) {
+    using T = std::conditional_t<(kWhich < kFirstIntegerStatistic), Acc, int32_t>;
+    if (!args.out[kWhich]) return;
+    const auto found = statistic<kWhich, Values>(state);
+    store_piece<T, kLanes>(args.out[kWhich], index, size,
+                           __builtin_convertvector(found, Vector<T, kLanes>));
+  });
 }
 
 }  // namespace sparsered::cpu

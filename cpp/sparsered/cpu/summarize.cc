@@ -17,13 +17,20 @@ struct Summarize {
         : args_(args),
           x_(args.x, batch, args.shape.columns, args.shape.width(), args.shape.dtype),
           values_(args.values, batch, args.shape.entries, args.shape.heads, args.shape.dtype),
-          first_row_(batch * args.shape.segments) {}
+          first_row_(batch * args.shape.segments),
+          per_entry_(args.per_entry) {}
 
     SPARSERED_INLINE void prefetch(Entry entry, const Piece& piece) const {
       x_.prefetch(row_of(entry), piece.feature);
     }
 
+    SPARSERED_INLINE bool is_plain(const Piece& piece) const {
+      return args_.combine == Combine::kNone && x_.is_plain(piece);
+    }
+
+    template <bool kPlain>
     SPARSERED_INLINE Values message(Entry entry, const Piece& piece) const {
+      if constexpr (kPlain) return x_.load_plain(row_of(entry), piece.feature);
       const Values x = x_.load(row_of(entry), piece.feature);
       if (args_.combine == Combine::kNone) return x;
       return combine(args_.combine, x, values_.load_values(args_.shape, entry.position, piece));
@@ -31,45 +38,35 @@ struct Summarize {
 
     SPARSERED_INLINE void write(int64_t segment, const Piece& piece, const State& state) const {
       const int64_t index = (first_row_ + segment) * args_.shape.width() + piece.feature;
-      for_each_statistic<Values, State>([&]<int kWhich>() __attribute__((always_inline)) {
-        using T = std::conditional_t<(kWhich < kFirstIntegerStatistic), Acc, int32_t>;
-        if (!args_.out[kWhich]) return;
-        const auto found = statistic<kWhich, Values>(state);
-        store_piece<T, kLanes>(args_.out[kWhich], index, piece.size,
-                               __builtin_convertvector(found, Vector<T, kLanes>));
-      });
+      store_statistics<Acc, kLanes>(args_, index, piece.size, state);
     }
 
    private:
     SPARSERED_INLINE int32_t row_of(Entry entry) const {
-      return args_.per_entry ? entry.position : entry.column;
+      return per_entry_ ? entry.position : entry.column;
     }
 
     const SummaryArgs& args_;
     Rows<Acc, kLanes> x_, values_;
     int64_t first_row_;
+    bool per_entry_;
   };
 
   using Fold = PieceFold<Acc, Job, SummaryArgs>;
 };
 
-template <class Body>
-auto visit_fold(const SummaryShape& shape, const Body& body) {
-  return visit_accumulator(shape.dtype, [&]<class Acc>() {
-    return visit_fused<Acc>(shape.statistics, [&]<class Fused>() {
-      return body(typename Summarize<Acc, Fused>::Fold{});
-    });
-  });
-}
-
 }  // namespace
 
 int64_t Backend::summarize_scratch_bytes(const SummaryShape& shape) {
-  return visit_fold(shape, [&](auto fold) { return fold.scratch_bytes(shape); });
+  return visit_summary(shape, [&]<class Acc, class Fused>() {
+    return Summarize<Acc, Fused>::Fold::scratch_bytes(shape);
+  });
 }
 
 void Backend::run(const SummaryArgs& args, void* scratch) const {
-  visit_fold(args.summary_shape(), [&](auto fold) { fold.run(workers, args, scratch); });
+  visit_summary(args.summary_shape(), [&]<class Acc, class Fused>() {
+    Summarize<Acc, Fused>::Fold::run(workers, args, scratch);
+  });
 }
 
 }  // namespace sparsered::cpu

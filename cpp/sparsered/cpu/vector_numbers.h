@@ -25,8 +25,10 @@ struct Number<Values> {
 
   template <bool kGreatest>
   static SPARSERED_INLINE Values extreme(const Values& a, const Values& b) {
+    // Nested selects that share an arm are merged, and GCC 12 then does AVX-512 lane by lane.
     const Values ordered = kGreatest ? (b > a ? b : a) : (b < a ? b : a);
-    return b == b ? ordered : b;
+    if constexpr (kIsReal) return b == b ? ordered : b + b;
+    return ordered;
   }
 
   // For exponents of at most 0.

@@ -45,8 +45,7 @@ __device__ __forceinline__ Numbers<Acc, kCount> combine_all(Combine how, Numbers
 template <class Acc, int kWidth, bool kManyHeads>
 class Operands {
  public:
-  static constexpr int kRun = rows_in_flight(kMaxPackBytes);
-  using Packs = AnyPacks<Acc, kWidth, kRun>;
+  using Packs = AnyPacks<Acc, kWidth, kRowsInFlight>;
   struct Fetched {
     typename Packs::Widened x, values;
   };
@@ -76,10 +75,10 @@ class Operands {
   // For staged entries that have a `row`, a `position` and a `value`.
   template <class Staged>
   __device__ __forceinline__ Fetched fetch(const ProductShape& shape, uint32_t row_bytes,
-                                           const Run<Staged, kRun>& entries) const {
+                                           const Run<Staged, kRowsInFlight>& entries) const {
     Packs x, values;
 #pragma unroll
-    for (int k = 0; k < kRun; ++k) {
+    for (int k = 0; k < kRowsInFlight; ++k) {
       x.load(k, row_at(x_, greater(entries.at[k].row, 0), row_bytes), shape.dtype);
       if constexpr (kManyHeads) {
         const uint32_t value_bytes = shape.heads * Packs::element_bytes(shape.dtype);
@@ -91,7 +90,8 @@ class Operands {
       fetched.values = values.widened_values(shape);
     } else {
 #pragma unroll
-      for (int i = 0; i < kRun * kWidth; ++i) fetched.values.at[i] = entries.at[i / kWidth].value;
+      for (int i = 0; i < kRowsInFlight * kWidth; ++i)
+        fetched.values.at[i] = entries.at[i / kWidth].value;
     }
     return fetched;
   }
@@ -106,16 +106,17 @@ class CombinedRows {
 
  public:
   using Args = SummaryArgs;
-  static constexpr int kWidth = kPackWidth, kInFlight = Source::kRun;
+  static constexpr int kWidth = kPackWidth;
 
   struct Staged {
     int32_t row, position;  // the row is kAbsent if the entry is
     Acc value;
   };
-  using Fetched = Numbers<Acc, kInFlight * kWidth>;
+  using Fetched = Numbers<Acc, kRowsInFlight * kWidth>;
 
   static constexpr int blocks_per_sm(size_t state_bytes) {
-    return blocks_with_room_for(state_bytes * kWidth + kInFlight * sizeof(Staged) + Source::kBytes);
+    return blocks_with_room_for(state_bytes * kWidth + kRowsInFlight * sizeof(Staged) +
+                                Source::kBytes);
   }
 
   CombinedRows() = default;
@@ -140,7 +141,7 @@ class CombinedRows {
   }
 
   __device__ __forceinline__ Fetched fetch(const Args& args,
-                                           const Run<Staged, kInFlight>& entries) const {
+                                           const Run<Staged, kRowsInFlight>& entries) const {
     const auto [x, values] = source_.fetch(args.shape, args.row_bytes, entries);
     return combine_all(args.combine, x, values);
   }
@@ -148,10 +149,14 @@ class CombinedRows {
   template <class State>
   static __device__ __forceinline__ void merge(const Staged& staged, const Fetched& messages, int k,
                                                Each<State, kWidth>& states) {
-    if (staged.row < 0) return;
+    states.share_counts();
+    if (staged.row >= 0) {
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i)
-      states.at[i].merge(State::lift(messages.at[k * kWidth + i], staged.position));
+      for (int i = 0; i < kWidth; ++i) {
+        states.at[i].merge(State::lift(messages.at[k * kWidth + i], staged.position));
+      }
+    }
+    states.share_counts();
   }
 
  private:

@@ -33,7 +33,7 @@ class PulledRows {
 
  public:
   using Args = PullArgs;
-  static constexpr int kWidth = kPackWidth, kInFlight = Source::kRun;
+  static constexpr int kWidth = kPackWidth;
 
   struct Read {
     Located<Acc> entry;
@@ -43,11 +43,11 @@ class PulledRows {
     int32_t column, row, position;
     Acc value;
   };
-  using Fetched = Numbers<Acc, kInFlight * kWidth>;
+  using Fetched = Numbers<Acc, kRowsInFlight * kWidth>;
 
   static constexpr int blocks_per_sm(size_t state_bytes) {
-    return blocks_with_room_for(state_bytes * kWidth + kInFlight * sizeof(Staged) + Source::kBytes +
-                                2 * sizeof(Fetched));
+    return blocks_with_room_for(state_bytes * kWidth + kRowsInFlight * sizeof(Staged) +
+                                Source::kBytes + 2 * sizeof(Fetched));
   }
 
   PulledRows() = default;
@@ -76,10 +76,10 @@ class PulledRows {
   }
 
   __device__ __forceinline__ Fetched fetch(const Args& args,
-                                           const Run<Staged, kInFlight>& entries) const {
-    Pack<Acc, kWidth> anchors[kInFlight], scales[kInFlight];
+                                           const Run<Staged, kRowsInFlight>& entries) const {
+    Pack<Acc, kWidth> anchors[kRowsInFlight], scales[kRowsInFlight];
 #pragma unroll
-    for (int k = 0; k < kInFlight; ++k) {
+    for (int k = 0; k < kRowsInFlight; ++k) {
       const int32_t column = greater(entries.at[k].column, 0);
       anchors[k] = Pack<Acc, kWidth>::load(row_at(anchors_, column, args.row_bytes));
       scales[k] = Pack<Acc, kWidth>::load(row_at(scales_, column, args.row_bytes));
@@ -104,68 +104,89 @@ class PulledRows {
   uint32_t batch_;
 };
 
-// A group of lanes takes one entry's *span* of features: a head that it adds up, or else all of
-// them.
-template <class Acc, int kWidth>
-__global__ void __launch_bounds__(kScalarThreads)
+// A group of lanes takes a run of entries, for one *span* of features: a head that it adds up, or
+// else a slice. Nothing but the terms waits for an entry's row, so the loads of that and of its x
+// overlap.
+template <class Acc, int kWidth, bool kOfValues>
+__global__ void __launch_bounds__(kThreads, blocks_with_room_for((4 + 2 * kOfValues) * sizeof(Acc) *
+                                                                 kWidth * kRowsInFlight))
     weigh_entries(const __grid_constant__ WeighArgs args, const WeighSchedule schedule) {
+  constexpr int kRun = kRowsInFlight;
+  using Packs = AnyPacks<Acc, kWidth, kRun>;
   const ProductShape& shape = args.shape;
-  const int lanes = 1 << schedule.log_lanes, lane = threadIdx.x & (lanes - 1);
+  const uint32_t lanes = 1 << schedule.log_lanes, lane = threadIdx.x & (lanes - 1),
+                 groups = kThreads >> schedule.log_lanes;
   const uint32_t round = blockIdx.x / schedule.blocks, span = round % schedule.spans,
                  batch = round / schedule.spans;
-  const uint32_t i = blockIdx.x % schedule.blocks * (kScalarThreads >> schedule.log_lanes) +
-                     (threadIdx.x >> schedule.log_lanes);
-  const bool exists = i < shape.entries;
-  const auto entry = args.entry(batch, exists ? i : 0);
-  const uint32_t bytes = AnyPacks<Acc, kWidth>::element_bytes(shape.dtype), width = shape.width();
-  const int64_t out_row = batch * shape.entries + entry.position;
+  const uint32_t first =
+      blockIdx.x % schedule.blocks * groups * kRun + (threadIdx.x >> schedule.log_lanes);
+  const uint32_t bytes = Packs::element_bytes(shape.dtype), width = shape.width(),
+                 size = shape.entries;
+  const auto each = [&](const auto& step) {
+#pragma unroll
+    for (int k = 0; k < kRun; ++k) step(k);
+  };
+  WeighArgs::Entry entries[kRun];
+  args.find_entries(batch, [&](int k) { return lesser(first + k * groups, size - 1); }, entries);
+  const auto store = [&](int k, uint32_t row_size, uint32_t place, const auto& numbers) {
+    if (first + k * groups >= size) return;
+    store_any(args.out, (int64_t{batch} * size + entries[k].position) * row_size + place,
+              shape.dtype, numbers);
+  };
 
-  Sum<Acc> sum = Sum<Acc>::identity();
-  const uint32_t begin = span * schedule.span_features;
-  const uint32_t end = exists ? lesser(begin + schedule.span_features, width) : 0;
+  Each<Sum<Acc>, kRun> sums = Each<Sum<Acc>, kRun>::identity();
+  const uint32_t begin = span * schedule.span_features,
+                 end = lesser(begin + schedule.span_features, width);
 #pragma unroll 1
   for (uint32_t feature = begin + lane * kWidth; feature < end; feature += lanes * kWidth) {
-    // Nothing but the terms waits for the row, so the loads of an entry's row and its x overlap.
-    AnyPacks<Acc, kWidth> own, stored{};
-    own.load(0,
-             row_at(args.x.bytes(batch, bytes) + feature * bytes, greater(entry.column, 0),
-                    width * bytes),
-             shape.dtype);
-    if (args.values.data) {
-      const uint32_t head = shape.features == 1 ? feature : span;
-      stored.load_values(0,
-                         row_at(args.values.bytes(batch, bytes) + head * bytes, entry.position,
-                                shape.heads * bytes),
-                         shape);
-    }
-    const auto own_row = [&](const Operand& table) {
-      return Pack<Acc, kWidth>::load(
-          row_at(table.of<Acc>(batch) + feature, greater(entry.row, 0), width * sizeof(Acc)));
+    Packs own, stored{};
+    Pack<Acc, kWidth> anchors[kRun], scales[kRun];
+    const auto load_term = [&](const Term& term) {
+      each([&](int k) {
+        const int32_t row = greater(entries[k].row, 0);
+        anchors[k] =
+            anchors[k].load(row_at(term.anchor.of<Acc>(batch) + feature, row, width * sizeof(Acc)));
+        scales[k] =
+            scales[k].load(row_at(term.scale.of<Acc>(batch) + feature, row, width * sizeof(Acc)));
+      });
     };
-    auto anchors = own_row(args.terms[0].anchor), scales = own_row(args.terms[0].scale);
+    each([&](int k) {
+      const int32_t row = kOfValues ? greater(entries[k].column, 0) : entries[k].position;
+      own.load(k, row_at(args.x.bytes(batch, bytes) + feature * bytes, row, width * bytes),
+               shape.dtype);
+      if constexpr (kOfValues) {
+        const char* const values =
+            args.values.bytes(batch, bytes) + (shape.features == 1 ? feature : span) * bytes;
+        stored.load_values(k, row_at(values, entries[k].position, shape.heads * bytes), shape);
+      }
+    });
+    load_term(args.terms[0]);
     const auto x = own.widened(shape.dtype), values = stored.widened_values(shape);
-    const auto messages = combine_all(args.combine, x, values);
-    Numbers<Acc, kWidth> cotangents{};
+    const auto messages = kOfValues ? combine_all(args.combine, x, values) : x;
+    typename Packs::Widened cotangents{};
 #pragma unroll 1
-    for (int t = 0;;) {
-      add_term(args.terms[t].weight, messages, &anchors, &scales, cotangents);
+    for (int t = 0;; load_term(args.terms[t])) {
+      add_term(args.terms[t].weight, messages, anchors, scales, cotangents);
       if (++t == args.num_terms) break;
-      anchors = own_row(args.terms[t].anchor), scales = own_row(args.terms[t].scale);
     }
+    each([&](int k) {
+      Numbers<Acc, kWidth> result;
 #pragma unroll
-    for (int k = 0; k < kWidth; ++k) {
-      if (args.values.data)
-        cotangents.at[k] = pull_to_value(args.combine, cotangents.at[k], x.at[k], values.at[k]);
-      if (entry.row < 0) cotangents.at[k] = 0;
-      sum.merge(sum.lift(cotangents.at[k]));
-    }
-    if (!args.sums_features())
-      store_any(args.out, out_row * width + feature, shape.dtype, cotangents);
+      for (int i = 0; i < kWidth; ++i) {
+        const int at = k * kWidth + i;
+        const Acc pulled =
+            kOfValues ? pull_to_value(args.combine, cotangents.at[at], x.at[at], values.at[at])
+                      : cotangents.at[at];
+        result.at[i] = entries[k].row < 0 ? 0 : pulled;
+        sums.at[k].merge(Sum<Acc>::lift(result.at[i]));
+      }
+      if (!kOfValues || !args.sums_features()) store(k, width, feature, result);
+    });
   }
-  if (!args.sums_features()) return;
-  sum = warp_reduce_to_first(sum, lanes);
-  if (exists && lane == 0)
-    store_any(args.out, out_row * shape.heads + span, shape.dtype, Numbers<Acc, 1>{sum.finish()});
+  if (!kOfValues || !args.sums_features()) return;
+  sums = warp_reduce_to_first(sums, lanes);
+  if (lane == 0)
+    each([&](int k) { store(k, shape.heads, span, Numbers<Acc, 1>{sums.at[k].finish()}); });
 }
 
 }  // namespace
@@ -195,12 +216,14 @@ void Backend::run(const PullArgs& args, void* scratch) const {
 void Backend::run(const WeighArgs& args) const {
   visit_dtype(args.shape.dtype, [&]<class T>() {
     using Acc = Accumulator<T>;
-    visit_any_pack_width<Acc>(packable_features(args.shape), {args.x.data, args.values.data},
-                              [&]<int kWidth>() {
-                                const WeighSchedule schedule = weigh_schedule(args, kWidth);
-                                Launch{stream, args.shape.batch * schedule.spans * schedule.blocks,
-                                       kScalarThreads}(weigh_entries<Acc, kWidth>, args, schedule);
-                              });
+    visit_any_pack_width<Acc>(
+        packable_features(args.shape), {args.x.data, args.values.data}, [&]<int kWidth>() {
+          const WeighSchedule schedule = weigh_schedule(args, kWidth);
+          Launch{stream, args.shape.batch * schedule.spans * schedule.blocks, kThreads}(
+              args.values.data ? weigh_entries<Acc, kWidth, true>
+                               : weigh_entries<Acc, kWidth, false>,
+              args, schedule);
+        });
   });
 }
 

@@ -66,29 +66,22 @@ __global__ void __launch_bounds__(kScalarThreads)
   if (threadIdx.x == 0) Writer(args, 0, blockIdx.x, 0)(0, Each<State, 1>{state});
 }
 
-// Calls `body.operator()<Acc, Writer>()`.
-template <class Body>
-auto visit_writer(const SummaryShape& shape, const Body& body) {
-  return visit_accumulator(shape.dtype, [&]<class Acc>() {
-    return visit_fused<Acc>(shape.statistics, [&]<class Fused>() {
-      return body.template operator()<Acc, StatisticsWriter<Acc, Fused>>();
-    });
-  });
-}
-
 }  // namespace
 
 int64_t Backend::dense_scratch_bytes(const SummaryShape& shape) {
   const int64_t chunks = dense_schedule(shape, 1).chunks;
-  return visit_writer(shape, [&]<class, class Writer>() -> int64_t {
-    return chunks == 1 ? 0 : shape.batch * shape.segments * chunks * sizeof(typename Writer::State);
+  return visit_summary(shape, [&]<class Acc, class Fused>() -> int64_t {
+    return chunks == 1 ? 0
+                       : shape.batch * shape.segments * chunks *
+                             sizeof(typename Fused::template State<Acc>);
   });
 }
 
 void Backend::run(const DenseArgs& args, void* scratch) const {
   const ProductShape& shape = args.shape;
   const int64_t rows = shape.batch * shape.segments;
-  visit_writer(args.summary_shape(), [&]<class Acc, class Writer>() {
+  visit_summary(args.summary_shape(), [&]<class Acc, class Fused>() {
+    using Writer = StatisticsWriter<Acc, Fused>;
     using State = typename Writer::State;
     constexpr bool kMayBeWide = sizeof(State) <= kMaxPackedStateBytes;
     visit_any_pack_width<Acc, kMayBeWide>(

@@ -26,11 +26,11 @@ struct RowTile {
       : entries(static_cast<typename Messages::Staged*>(shared)),
         closes(reinterpret_cast<uint16_t*>(entries + capacity(grid))),
         size(size),
-        chunk_size(round_up(ceil_div(size, grid.groups), Messages::kInFlight)),
-        chunk_stride(chunk_size | Messages::kInFlight) {}
+        chunk_size(round_up(ceil_div(size, grid.groups), kRowsInFlight)),
+        chunk_stride(chunk_size | kRowsInFlight) {}
 
   static SPARSERED_INLINE uint32_t capacity(const FoldGrid& grid) {
-    return grid.partition.items + grid.groups * Messages::kInFlight;
+    return grid.partition.items + grid.groups * kRowsInFlight;
   }
   static size_t bytes(const FoldGrid& grid) {
     return capacity(grid) * (sizeof(typename Messages::Staged) + sizeof(uint16_t));
@@ -51,7 +51,7 @@ __device__ __forceinline__ void walk_chunk(const typename Messages::Args& args,
                                            const Messages& messages,
                                            const RowTile<Messages>& staged, Span<int> chunk,
                                            States& states, const Close& close) {
-  constexpr int kRun = Messages::kInFlight;
+  constexpr int kRun = kRowsInFlight;
 #pragma unroll 1
   for (int first = chunk.begin; first < chunk.end; first += kRun) {
     const auto entries = Run<typename Messages::Staged, kRun>::load(staged.entries + first);
@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kThreads, Messages::blocks_per_sm(sizeof(State
     const RowTile<Messages> laid(shared, grid, found.entries);
     const Messages messages(args, batch);
     auto slots = found.slots(pattern, threadIdx.x);
-    stage_entries<Messages::kInFlight, kThreads>(
+    stage_entries<kRowsInFlight, kThreads>(
         pattern, found,
         [&](int64_t position, bool exists) { return messages.read(args, position, exists); },
         [&](int32_t column, const auto& value) { return Messages::stage(args, column, value); },

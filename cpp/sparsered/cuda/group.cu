@@ -45,16 +45,7 @@ __global__ void find_offsets(const GroupShape shape, const uint32_t* keys, Index
   const int64_t key = thread_in_grid();
   if (key >= shape.batch * keys_per_element(shape)) return;
   keys += key / keys_per_element(shape) * shape.entries;
-  int64_t low = 0, high = shape.entries;
-  while (low < high) {
-    const int64_t middle = (low + high) / 2;
-    if (keys[middle] < key) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  offsets[key] = low;
+  offsets[key] = count_while(shape.entries, [&](int64_t slot) { return keys[slot] < key; });
 }
 
 template <class Index>

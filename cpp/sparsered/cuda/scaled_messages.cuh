@@ -22,15 +22,14 @@ class ScaledRows {
  public:
   using Args = FoldArgs;
   static constexpr int kWidth = kPackWidth;
-  static constexpr int kInFlight = rows_in_flight(kManyHeads ? kMaxPackBytes : sizeof(T) * kWidth);
 
   struct Staged {
     int32_t column;
     std::conditional_t<kManyHeads, int64_t, Accumulator<T>> position_or_weight;
   };
   struct Fetched {
-    Pack<T, kWidth> rows[kInFlight];
-    Accumulator<T> weights[kInFlight];
+    Pack<T, kWidth> rows[kRowsInFlight];
+    Accumulator<T> weights[kRowsInFlight];
   };
 
   static constexpr int blocks_per_sm(size_t) { return kFoldBlocksPerSm; }
@@ -69,10 +68,10 @@ class ScaledRows {
   }
 
   __device__ __forceinline__ Fetched fetch(const Args&,
-                                           const Run<Staged, kInFlight>& entries) const {
+                                           const Run<Staged, kRowsInFlight>& entries) const {
     Fetched fetched;
 #pragma unroll
-    for (int k = 0; k < kInFlight; ++k) {
+    for (int k = 0; k < kRowsInFlight; ++k) {
       const auto [column, position_or_weight] = entries.at[k];
       if (column >= 0) fetched.rows[k] = Pack<T, kWidth>::load(row_at(x_, column, row_bytes_));
       if constexpr (kManyHeads) {

@@ -8,21 +8,19 @@ namespace {
 
 // Calls `body.operator()<Acc, Fused, kManyHeads>()`.
 template <class Body>
-auto visit_summary(const SummaryShape& shape, const Body& body) {
-  return visit_accumulator(shape.dtype, [&]<class Acc>() {
-    const auto with = [&]<bool kManyHeads>() {
-      return visit_fused<Acc, kManyHeads>(shape.statistics, [&]<class Fused>() {
-        return body.template operator()<Acc, Fused, kManyHeads>();
-      });
-    };
-    return shape.heads > 1 ? with.template operator()<true>() : with.template operator()<false>();
-  });
+auto visit_form(const SummaryShape& shape, const Body& body) {
+  const auto with = [&]<bool kManyHeads>() {
+    return visit_summary<kManyHeads>(shape, [&]<class Acc, class Fused>() {
+      return body.template operator()<Acc, Fused, kManyHeads>();
+    });
+  };
+  return shape.heads > 1 ? with.template operator()<true>() : with.template operator()<false>();
 }
 
 }  // namespace
 
 int64_t Backend::summarize_scratch_bytes(const SummaryShape& shape) {
-  return visit_summary(shape, [&]<class Acc, class Fused, bool>() {
+  return visit_form(shape, [&]<class Acc, class Fused, bool>() {
     using State = typename Fused::template State<Acc>;
     return Carries<State>::bytes(shape, summary_schedule(shape, false).partition);
   });
@@ -30,7 +28,7 @@ int64_t Backend::summarize_scratch_bytes(const SummaryShape& shape) {
 
 void Backend::run(const SummaryArgs& args, void* scratch) const {
   const FoldSchedule schedule = summary_schedule(args.summary_shape(), args.order.data != nullptr);
-  visit_summary(args.summary_shape(), [&]<class Acc, class Fused, bool kManyHeads>() {
+  visit_form(args.summary_shape(), [&]<class Acc, class Fused, bool kManyHeads>() {
     using Writer = StatisticsWriter<Acc, Fused>;
     if constexpr (!kManyHeads) {
       if (args.shape.width() == 1) {

@@ -17,8 +17,7 @@ inline constexpr int64_t kL1Bytes = 128 << 10, kL2Bytes = 48 << 20;
 inline constexpr int kThreads = 128, kScalarThreads = 256;
 // More blocks would spill registers, and more loads in flight would cost blocks.
 inline constexpr int kFoldBlocksPerSm = 9, kScalarBlocksPerSm = 8, kSampleBlocksPerSm = 8;
-inline constexpr int kScalarsInFlight = 4, kSamplesInFlight = 4;
-constexpr int rows_in_flight(int pack_bytes) { return pack_bytes <= 4 ? 8 : 4; }
+inline constexpr int kRowsInFlight = 4, kScalarsInFlight = 4, kSamplesInFlight = 4;
 
 // For kernels that hold `bytes` of states and loads in each thread's registers, beside their
 // addresses.
@@ -147,7 +146,7 @@ inline WeighSchedule weigh_schedule(const WeighArgs& args, int pack_width) {
   const uint32_t span = args.sums_features() ? args.shape.features : lesser<int64_t>(width, 1024);
   const int log_lanes = log_lanes_for(span / pack_width, 32);
   return {span, ceil_div<uint32_t>(width, span),
-          ceil_div<uint32_t>(args.shape.entries, kScalarThreads >> log_lanes), log_lanes};
+          ceil_div<uint32_t>(args.shape.entries, kThreads * kRowsInFlight >> log_lanes), log_lanes};
 }
 
 inline SampleSchedule sample_schedule(const ProductShape& shape) {
