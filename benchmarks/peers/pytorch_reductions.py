@@ -47,6 +47,7 @@ def segments(names: tuple[str, ...], case: Scatter) -> Run:
     if not case.is_sorted:
         raise Redundant
     (data, _, offsets), reduce = _operands(case), import_torch().segment_reduce
+    data = data.reshape(len(data), -1)  # a vector would take a kernel that is far slower
     return _all_but_the_mean(
         names, case, lambda name: reduce(data, name, offsets=offsets, unsafe=True)
     )
