@@ -86,6 +86,30 @@ def test_zero_sizes(entries, features, segments):
     assert sparsered.reduce(data, "argmax").tolist() == [0 if features else -1] * entries
 
 
+def test_fills_keep_their_values():
+    fills = scatter_reduce([1.0], [0], 2, ["min", "max"], fill_value=[inf, -inf])
+    assert [out[1] for out in fills] == [inf, -inf]
+    assert (
+        scatter_reduce(np.ones(1, np.uint32), [0], 2, "min", fill_value=2**32 - 1)[1].item()
+        == 2**32 - 1
+    )
+
+
+def test_narrow_integers_combine_without_wrapping():
+    graph = Graph.from_edges(senders=[0, 1], receivers=[0, 0], num_nodes=2)
+    found = sparsered.spmm(
+        graph, np.int8([100, 10]), np.int8([2, 2]), reduce=("max", "min", "argmax")
+    )
+    assert [out[0] for out in found] == [200, 20, 0]
+
+
+def test_only_ids_in_range_must_be_sorted():
+    assert scatter_reduce([1, 2, 4], np.int32([0, 9, 1]), 2, indices_are_sorted=True).tolist() == [
+        1,
+        4,
+    ]
+
+
 def test_softmax():
     def softmax(logits, mask=None):
         return sparsered.segment_softmax(logits, Segments.from_ids([0, 0], 1, mask=mask))
@@ -107,6 +131,7 @@ def test_known_derivatives(derivative):
 
     assert slopes("prod", [2, 0, 4]) == [0, 8, 0]
     assert slopes("max", [3, 3, 1]) == [0.5, 0.5, 0]
+    assert np.isnan(slopes("max", [nan, 2])[0])
     assert slopes("std", [2, 2]) == [0, 0]
     assert slopes("logsumexp", [-2e5, -2e5]) == [0.5, 0.5]
     assert slopes("logsumexp", [-inf, -inf]) == [0, 0]
@@ -171,6 +196,17 @@ X = np.ones((2, 3), np.float32)
         (lambda: scatter_reduce(X, [0, 0], 1, initial=X), ValueError, "initial has shape"),
         (lambda: scatter_reduce(X, [0, 0], 1, fill_value=(1, 2)), ValueError, "one for each"),
         (lambda: scatter_reduce([1], [0], 2, "min", fill_value=inf), TypeError, "Give an integer"),
+        (
+            lambda: scatter_reduce(np.int8([1]), [0], 2, "min", fill_value=300),
+            ValueError,
+            "not fit",
+        ),
+        (lambda: scatter_reduce(X, [0, 0], 2, fill_value=1j), TypeError, "Give a real number"),
+        (
+            lambda: scatter_reduce(X, [[0, 0, 0], [1, 0, 1]], 2, axis=1, indices_are_sorted=True),
+            ValueError,
+            "Sort the ids",
+        ),
         (
             lambda: sparsered.fused_scatter_reduce(X, [0, 0], 1, ["argmax"]),
             ValueError,

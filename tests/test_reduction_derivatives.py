@@ -140,6 +140,9 @@ def test_linear_transposes():
     ids, y = [0, 0, 2], jnp.array([2.0, 5, 7])
     (back,) = jax.linear_transpose(lambda x: sparsered.scatter_reduce(x, ids, 3, "mean"), y)(y)
     assert back.tolist() == [1, 1, 7]
+    graph = sparsered.Graph.from_edges(senders=ids, receivers=ids, num_nodes=3)
+    divided = jax.linear_transpose(lambda x: sparsered.spmm(graph, x, y, combine="div"), y)
+    np.testing.assert_allclose(divided(y)[0], [1.4, 0, 1], rtol=1e-6)
     pull_back = jax.vjp(lambda x: sparsered.scatter_reduce(x, ids, 3, "max"), y)[1]
     assert jax.linear_transpose(pull_back, y)((y,))[0].tolist() == [5, 0, 7]
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 
 def as_operand(name: str, value: Any) -> jax.Array:
@@ -16,25 +15,6 @@ def as_operand(name: str, value: Any) -> jax.Array:
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"{name} must be a dense array of numbers, but is a {type(value).__name__}: {error}"
-        ) from None
-
-
-def is_zero(fill_value: Any) -> bool:
-    """Whether a fill is known to be what the kernels write anyway."""
-    return isinstance(fill_value, int | float) and fill_value == 0
-
-
-def as_fill(fill_value: ArrayLike, out: jax.Array) -> jax.Array:
-    fill = jnp.asarray(fill_value)
-    if jnp.issubdtype(out.dtype, jnp.integer) and jnp.issubdtype(fill.dtype, jnp.inexact):
-        raise TypeError(
-            f"fill_value is {fill.dtype}, but the result is {out.dtype}. Give an integer."
-        )
-    try:
-        return jnp.broadcast_to(fill.astype(out.dtype), out.shape)
-    except ValueError:
-        raise ValueError(
-            f"fill_value has shape {fill.shape}, but must broadcast to the result's {out.shape}."
         ) from None
 
 

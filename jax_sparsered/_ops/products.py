@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import as_fill, as_operand, check_choice, check_nodes, is_zero
+from jax_sparsered._ops.arguments import as_operand, check_choice, check_nodes
+from jax_sparsered._ops.fills import as_fill, held_unless_zero
 from jax_sparsered._ops.reducers import Reduce, Reduced, Reductions, reduce_messages
 from jax_sparsered._primitives.engine import accumulator
 from jax_sparsered._primitives.pattern import Messages, Pattern
@@ -46,7 +47,10 @@ def spmm(
     check_choice("combine", combine, tuple(COMBINE))
     values = None if values is None else as_operand("values", values)
     combine = "none" if values is None else combine
-    return _spmm(graph, as_operand("x", x), values, fill_value, combine, Reductions.parse(reduce))
+    reductions = Reductions.parse(reduce)
+    return _spmm(
+        graph, as_operand("x", x), values, reductions.hold(fill_value), combine, reductions
+    )
 
 
 def sddmm(
@@ -68,7 +72,7 @@ def sddmm(
     check_graph(graph)
     check_choice("op", op, ("dot", *COMBINE))
     left, right = as_operand("left", left), as_operand("right", right)
-    return _sddmm(graph, left, right, None if is_zero(fill_value) else fill_value, op)
+    return _sddmm(graph, left, right, held_unless_zero(fill_value), op)
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
@@ -110,9 +114,7 @@ def _head_axes(values: jax.Array, x: jax.Array, num_edges: int) -> tuple[int, ..
 
 
 @functools.partial(jax.jit, static_argnums=4)
-def _sddmm(
-    graph: Graph, left: jax.Array, right: jax.Array, fill_value: ArrayLike | None, op: str
-) -> jax.Array:
+def _sddmm(graph: Graph, left: jax.Array, right: jax.Array, fill_value: Any, op: str) -> jax.Array:
     check_nodes("left", left, graph.shape[0], "receivers (rows)")
     check_nodes("right", right, graph.shape[1], "senders (columns)")
     if left.shape[1:] != right.shape[1:]:

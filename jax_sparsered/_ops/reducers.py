@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sparsered._ops.arguments import as_fill
+from jax_sparsered._ops.fills import as_fill, held
 from jax_sparsered._primitives import promotion
 from jax_sparsered._primitives.engine import accumulator
 from jax_sparsered._primitives.pattern import Messages, Pattern
@@ -50,6 +50,12 @@ class Reductions(NamedTuple):
             )
         return cls(tuple(_ALIASES.get(name, name) for name in given), is_tuple)
 
+    def hold(self, fill_value: Any) -> Any:
+        """As ``held``. Beside several reductions, a list has a value for each, as a tuple does."""
+        return held(
+            tuple(fill_value) if self.is_tuple and isinstance(fill_value, list) else fill_value
+        )
+
     def finish(self, results: Sequence[jax.Array], lengths: jax.Array, fill_value: Any) -> Reduced:
         """Fills the results where ``lengths``, which broadcasts to them, is 0."""
         if not isinstance(fill_value, tuple):
@@ -72,6 +78,8 @@ def reduce_messages(messages: Messages, combine: str, names: Sequence[str]) -> l
     if combine == "div":
         dtype = _type_of(jnp.mean, dtype)
     _check_type(dtype, names)
+    if messages.values is not None:  # the kernels combine narrow integers in their sum's type
+        dtype = _type_of(jnp.sum, dtype)
     shape = messages.rows.lengths.shape + messages.x.shape[1:]
     results = {"count": jnp.broadcast_to(messages.rows.lengths[:, None, None], shape).astype(int)}
 
@@ -129,11 +137,13 @@ def _sum(dtype: np.dtype, messages: Messages, combine: str, rounds: bool) -> jax
         # A real operand stays real, which saves a product.
         x = x if dtype.kind == "c" else x.astype(dtype if rounds else accumulator(dtype))
         return promotion.fold(Pattern(rows, columns), x, values)
+    assert values is not None
+    # Inverting a value for each feature would take as much memory as the messages.
+    if combine == "div" and (dtype.kind == "c" or x.shape[1] == 1 or x.shape[2] > 1):
+        inverses = 1 / cleared(rows, values.astype(accumulator(dtype)), 1)
+        return _sum(dtype, messages._replace(values=inverses), "mul", rounds)
     if dtype.kind != "c":
         return statistics(_cast(messages, dtype), combine, frozenset({"sum"}))["sum"]
-    assert values is not None
-    if combine == "div":
-        return _sum(dtype, messages._replace(values=1 / cleared(rows, values, 1)), "mul", rounds)
     part_of = functools.partial(_sum, jnp.finfo(dtype).dtype, combine=combine, rounds=rounds)
     parts = (messages._replace(x=part(x), values=part(values)) for part in (jnp.real, jnp.imag))
     return jax.lax.complex(*map(part_of, parts))

@@ -65,12 +65,12 @@ def scatter_reduce(
     initial = None if initial is None else as_operand("initial", initial)
     num_segments, axis = checks.as_size("num_segments", num_segments), as_axis(axis, "data", data)
     index = _as_index(index, num_segments, data.shape, axis)
-    if indices_are_sorted and isinstance(index, np.ndarray) and index.ndim == 1:
-        checks.check_sorted(index, None)
+    if indices_are_sorted and isinstance(index, np.ndarray):
+        _check_sorted(clear_absent(index, num_segments), min(axis, index.ndim - 1))
     options = _Options(
         Reductions.parse(reduce), num_segments, axis, bool(indices_are_sorted), bool(deterministic)
     )
-    return _scatter_reduce(data, index, fill_value, initial, options)
+    return _scatter_reduce(data, index, options.reductions.hold(fill_value), initial, options)
 
 
 def fused_scatter_reduce(
@@ -103,6 +103,13 @@ def _as_index(index: Any, num_segments: int, shape: tuple[int, ...], axis: int) 
         )
     # Before JAX narrows them, which could wrap an id into range.
     return _narrowed(index, num_segments) if isinstance(index, np.ndarray) else index
+
+
+def _check_sorted(ids: np.ndarray, axis: int) -> None:
+    lines = np.moveaxis(ids, axis, -1)
+    falls = ((lines >= 0) & (lines < np.maximum.accumulate(lines, axis=-1))).any(axis=-1)
+    if falls.any():
+        checks.check_sorted(lines[falls][0], None)
 
 
 def _narrowed(index: Any, num_segments: int) -> Any:

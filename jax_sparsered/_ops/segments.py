@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import as_axis, as_fill, as_operand, check_nodes, is_zero
+from jax_sparsered._ops.arguments import as_axis, as_operand, check_nodes
+from jax_sparsered._ops.fills import as_fill, held_unless_zero
 from jax_sparsered._ops.reducers import (
     ARGS,
     Reduce,
@@ -76,7 +77,8 @@ def segment_reduce(
             f"data has shape {data.shape}, but axis {axis} must have one element for each of the "
             f"{segments.size} entries, padding included."
         )
-    return _segment_reduce(data, segments, fill_value, initial, Reductions.parse(reduce), axis)
+    reductions = Reductions.parse(reduce)
+    return _segment_reduce(data, segments, reductions.hold(fill_value), initial, reductions, axis)
 
 
 def gather(x: ArrayLike, segments: Segments, *, fill_value: ArrayLike = 0) -> jax.Array:
@@ -85,7 +87,7 @@ def gather(x: ArrayLike, segments: Segments, *, fill_value: ArrayLike = 0) -> ja
     Unlike indexing, it has the same gradient bits on every run.
     """
     check_segments(segments)
-    return _gather(as_operand("x", x), segments, None if is_zero(fill_value) else fill_value)
+    return _gather(as_operand("x", x), segments, held_unless_zero(fill_value))
 
 
 def segment_softmax(logits: ArrayLike, segments: Segments) -> jax.Array:
@@ -169,7 +171,7 @@ def _segment_reduce(
 
 
 @jax.jit
-def _gather(x: jax.Array, segments: Segments, fill_value: ArrayLike | None) -> jax.Array:
+def _gather(x: jax.Array, segments: Segments, fill_value: Any) -> jax.Array:
     check_nodes("x", x, segments.num_segments, "segments")
     out = segmentwise.gather(side_of(segments), x)
     return out if fill_value is None else segments.where(out, as_fill(fill_value, out))

@@ -29,7 +29,10 @@ SPARSERED_INLINE V combine(Combine how, const V& x, const V& value) {
 
 template <class V>
 SPARSERED_INLINE V weigh(Weight weight, const V& message, const V& anchor, const V& scale) {
-  if (weight == Weight::kEqual) return message == anchor ? scale : V{};
+  if (weight == Weight::kEqual) {
+    const V otherwise = message == message ? V{} : message;  // a NaN shows in its gradient too
+    return message == anchor ? scale : otherwise;
+  }
   if (weight == Weight::kConstant) return scale;
   if (weight == Weight::kCentred) return (message - anchor) * scale;
   if (weight == Weight::kExponential) return Number<V>::exp(message - anchor) * scale;

@@ -1,7 +1,7 @@
 // Packs whose storage type is known only at run time, so that one kernel serves three.
 #pragma once
 
-#include <initializer_list>
+#include <vector>
 
 #include "sparsered/core/arguments.h"
 #include "sparsered/cuda/pack.cuh"
@@ -97,7 +97,7 @@ inline int64_t packable_features(const ProductShape& shape) {
 // Calls `body.operator()<kWidth>()` with 4 where that divides `features` and the arrays are aligned
 // for it, and else with 1. Eight-byte types always get 1.
 template <class Acc, bool kMayBeWide = true, class Body>
-void visit_any_pack_width(int64_t features, std::initializer_list<const void*> arrays, Body body) {
+void visit_any_pack_width(int64_t features, const std::vector<const void*>& arrays, Body body) {
   if constexpr (kMayBeWide && std::is_same_v<Acc, float>) {
     uintptr_t addresses = 0;
     for (const void* array : arrays) addresses |= reinterpret_cast<uintptr_t>(array);

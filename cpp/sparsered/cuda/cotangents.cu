@@ -201,8 +201,8 @@ void Backend::run(const PullArgs& args, void* scratch) const {
   const FoldSchedule schedule = pull_schedule(args.shape);
   visit_dtype(args.shape.dtype, [&]<class T>() {
     using Acc = Accumulator<T>;
-    const auto arrays = {args.x.data, args.values.data, args.term.anchor.data,
-                         args.term.scale.data};
+    const std::vector arrays = {args.x.data, args.values.data, args.term.anchor.data,
+                                args.term.scale.data};
     visit_any_pack_width<Acc>(packable_features(args.shape), arrays, [&]<int kWidth>() {
       if (args.shape.heads > 1) {
         return launch_rows<PulledRows<Acc, kWidth, true>, SumWriter<Acc>>(stream, args, schedule,
@@ -216,14 +216,15 @@ void Backend::run(const PullArgs& args, void* scratch) const {
 void Backend::run(const WeighArgs& args) const {
   visit_dtype(args.shape.dtype, [&]<class T>() {
     using Acc = Accumulator<T>;
-    visit_any_pack_width<Acc>(
-        packable_features(args.shape), {args.x.data, args.values.data}, [&]<int kWidth>() {
-          const WeighSchedule schedule = weigh_schedule(args, kWidth);
-          Launch{stream, args.shape.batch * schedule.spans * schedule.blocks, kThreads}(
-              args.values.data ? weigh_entries<Acc, kWidth, true>
-                               : weigh_entries<Acc, kWidth, false>,
-              args, schedule);
-        });
+    std::vector arrays = {args.x.data, args.values.data};
+    for (const Term& term : args.terms)
+      arrays.insert(arrays.end(), {term.anchor.data, term.scale.data});
+    visit_any_pack_width<Acc>(packable_features(args.shape), arrays, [&]<int kWidth>() {
+      const WeighSchedule schedule = weigh_schedule(args, kWidth);
+      Launch{stream, args.shape.batch * schedule.spans * schedule.blocks, kThreads}(
+          args.values.data ? weigh_entries<Acc, kWidth, true> : weigh_entries<Acc, kWidth, false>,
+          args, schedule);
+    });
   });
 }
 
