@@ -8,7 +8,7 @@
 namespace sparsered::cpu {
 namespace {
 
-// Few enough that the counts take no more room than the entries.
+// At most so many that the counts take no more room than the entries.
 int64_t parts_of(const GroupShape& shape) {
   return clamp<int64_t>(shape.entries / greater<int64_t>(shape.segments, 1 << 16), 1, 16);
 }
@@ -16,7 +16,9 @@ int64_t parts_of(const GroupShape& shape) {
 template <class Index>
 void group(const Workers& workers, const GroupArgs& args, void* scratch) {
   const GroupShape& shape = args.shape;
-  const int64_t parts = parts_of(shape), part_size = ceil_div(shape.entries, parts);
+  // A stable sort has one answer, so this may depend on the threads.
+  const int64_t parts = clamp<int64_t>(workers.threads, 1, parts_of(shape));
+  const int64_t part_size = ceil_div(shape.entries, parts);
   const int64_t num_keys = shape.segments + 1;
   const auto counts_of = [=](int64_t task) {
     return static_cast<Index*>(scratch) + task * num_keys;
