@@ -129,7 +129,8 @@ void Backend::run(const WeighArgs& args) const {
     workers.for_each(args.shape.batch * tasks, [&](int64_t task) {
       const int64_t begin = task % tasks * size;
       run_vectorized(
-          WeighTask<T>{args, task / tasks, begin, lesser(begin + size, args.shape.entries)});
+          WeighTask<T>{args, task / tasks, begin, lesser(begin + size, args.shape.entries)},
+          Pieces(args.shape, 1).features * sizeof(Accumulator<T>));
     });
   });
 }

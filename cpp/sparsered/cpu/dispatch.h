@@ -4,6 +4,7 @@
 // target. Code that is not inlined stays at the baseline, so no wide instruction can leak out.
 #pragma once
 
+#include <cstdint>
 #include <cstdlib>
 #include <stdexcept>
 #include <string>
@@ -62,12 +63,13 @@ __attribute__((target("avx2,fma"), flatten)) void run_avx2(const Kernel& kernel)
 }
 #endif
 
-// Calls `kernel.run<kRegisterBytes>()`.
+// Calls `kernel.run<kRegisterBytes>()`, with no wider registers than `row_bytes` need.
 template <class Kernel>
-__attribute__((flatten)) void run_vectorized(const Kernel& kernel) {
+__attribute__((flatten)) void run_vectorized(const Kernel& kernel,
+                                             [[maybe_unused]] int64_t row_bytes = 64) {
 #if defined(__x86_64__)
-  if (instruction_set().register_bytes == 64) return run_avx512(kernel);
-  if (instruction_set().register_bytes == 32) return run_avx2(kernel);
+  if (instruction_set().register_bytes == 64 && row_bytes > 32) return run_avx512(kernel);
+  if (instruction_set().register_bytes >= 32 && row_bytes > 16) return run_avx2(kernel);
 #endif
   kernel.template run<16>();
 }

@@ -25,22 +25,29 @@ class PieceFold {
  public:
   static int64_t scratch_bytes(const ProductShape& shape) {
     int64_t bytes;
-    run_vectorized(Sizing{shape, bytes});
+    run_vectorized(Sizing{shape, bytes}, useful_bytes(shape));
     return bytes;
   }
 
   static void run(const Workers& workers, const Args& args, void* scratch) {
     const Partition partition = partition_for(args.shape);
     const int64_t tiles = args.shape.batch * partition.tiles();
-    workers.for_each(tiles,
-                     [&](int64_t i) { run_vectorized(Task<false>{args, partition, scratch, i}); });
-    workers.for_each(tiles,
-                     [&](int64_t i) { run_vectorized(Task<true>{args, partition, scratch, i}); });
+    workers.for_each(tiles, [&](int64_t i) {
+      run_vectorized(Task<false>{args, partition, scratch, i}, useful_bytes(args.shape));
+    });
+    workers.for_each(tiles, [&](int64_t i) {
+      run_vectorized(Task<true>{args, partition, scratch, i}, useful_bytes(args.shape));
+    });
   }
 
  private:
   // A tile's rows are swept once for each piece, so they should stay in the L2 cache.
   static Partition partition_for(const ProductShape& shape) { return partition_of(shape, 1 << 17); }
+
+  // Vectors of single numbers run along the entries, and so can be of any width.
+  static int64_t useful_bytes(const ProductShape& shape) {
+    return shape.width() == 1 ? 64 : Pieces(shape, 1).features * sizeof(Acc);
+  }
 
   // Scratch promises no alignment.
   template <int kLanes>
