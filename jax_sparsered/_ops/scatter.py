@@ -133,14 +133,9 @@ def _scatter_reduce(
     # The axes that the index covers come first, and become one.
     place = axis if index.ndim > 1 else 0
     data = jnp.moveaxis(data, axis, place)
-    grid, trailing = (
-        (*index.shape[:place], num_segments, *index.shape[place + 1 :]),
-        data.shape[index.ndim :],
-    )
-    size, stride = (
-        checks.as_size("the number of segments", math.prod(grid)),
-        math.prod(grid[place + 1 :]),
-    )
+    grid = (*index.shape[:place], num_segments, *index.shape[place + 1 :])
+    size = checks.as_size("the number of segments", math.prod(grid))
+    trailing, stride = data.shape[index.ndim :], math.prod(grid[place + 1 :])
     check_size(index.size)
     rows, ids = data.reshape(index.size, *trailing), _flat_ids(index, grid, place)
 

@@ -128,10 +128,8 @@ def check_initial(initial: jax.Array, shape: tuple[int, ...], names: Sequence[st
 def with_initial(rows: jax.Array, ids: jax.Array, initial: jax.Array) -> tuple[jax.Array, Segments]:
     """Appends a row for each segment, and groups them all."""
     ids = jnp.concatenate([ids, jnp.arange(len(initial), dtype=ids.dtype)])
-    dtype = jnp.result_type(rows, initial)
-    return jnp.concatenate([rows, initial], dtype=dtype), segments_from_ids(
-        ids, num_segments=len(initial)
-    )
+    rows = jnp.concatenate([rows, initial], dtype=jnp.result_type(rows, initial))
+    return rows, segments_from_ids(ids, num_segments=len(initial))
 
 
 def _flat(rows: jax.Array) -> jax.Array:

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
+from jax.tree_util import PyTreeDef
 
 from jax_sparsered import _native
 
@@ -63,13 +64,15 @@ def apply(primitive: Primitive, *operands: Any, **params: Any) -> list[jax.Array
     return bind(primitive, *leaves, tree=tree, **params)
 
 
-def over_batch(function: Callable[..., Any], *operands: jax.Array) -> Any:
-    """Maps a function of operands without batch axes over them."""
-    if not (batch := batch_shape(operands)):
-        return function(*operands)
-    axes = [0 if len(operand) == batch[0] else None for operand in operands]
-    mapped = jax.vmap(functools.partial(over_batch, function), axes)
-    return mapped(*(x if axis == 0 else x[0] for x, axis in zip(operands, axes, strict=True)))
+def over_batch(
+    function: Callable[..., Any], *leaves: jax.Array, tree: PyTreeDef, **params: Any
+) -> Any:
+    """Maps a function of what ``apply`` was given, without batch axes, over them."""
+    if not (batch := batch_shape(leaves)):
+        return function(*tree.unflatten(leaves), **params)
+    axes = [0 if len(leaf) == batch[0] else None for leaf in leaves]
+    mapped = jax.vmap(functools.partial(over_batch, function, tree=tree, **params), axes)
+    return mapped(*(x if axis == 0 else x[0] for x, axis in zip(leaves, axes, strict=True)))
 
 
 def shared_axes(operand: Any, result: Any, batch_rank: int) -> tuple[int, ...]:

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad
-from jax.tree_util import PyTreeDef
 
 from jax_sparsered._primitives.engine import Result, define_primitive, over_batch
 
@@ -19,11 +18,8 @@ def define_fused(
 ) -> Primitive:
     """Both functions take what ``apply`` is given, without batch axes. Add a transpose rule."""
 
-    def call(function: Function, leaves: Sequence[Any], tree: PyTreeDef, **params: Any) -> Any:
-        return over_batch(lambda *leaves: function(*tree.unflatten(leaves), **params), *leaves)
-
     def launch(_module: Any, _results: Any, *leaves: jax.Array, **params: Any) -> Any:
-        return call(run, leaves, **params)
+        return over_batch(run, *leaves, **params)
 
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
         moving = {
@@ -33,7 +29,8 @@ def define_fused(
         }
 
         def with_moved(moved: dict[int, jax.Array]) -> Any:
-            return call(unfused, [moved.get(i, leaf) for i, leaf in enumerate(primals)], **params)
+            leaves = (moved.get(i, leaf) for i, leaf in enumerate(primals))
+            return over_batch(unfused, *leaves, **params)
 
         return jax.jvp(with_moved, [{i: primals[i] for i in moving}], [moving])
 

@@ -72,7 +72,7 @@ def _launch(
     heads, features = gathered.shape[2:]
     # The kernels' vectors run along a head's features, so these would be one number wide.
     if features == 1 and heads > 1 and rows.ids.shape[1] <= summary.MAX_ENTRIES:
-        return [over_batch(lambda *leaves: elementwise(*tree.unflatten(leaves)), *leaves)]
+        return [over_batch(elementwise, *leaves, tree=tree)]
     if other is None:  # with no values, their order is of no interest
         rows = dataclasses.replace(rows, order=None)
     sizes = kernel_sizes(results[0].shape[0], rows, gathered)

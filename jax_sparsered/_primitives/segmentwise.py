@@ -81,7 +81,7 @@ def _define(
     opposite: Callable[..., jax.Array],
 ) -> Primitive:
     def launch(_module: Any, _results: Any, *leaves: jax.Array, tree: PyTreeDef) -> list[jax.Array]:
-        return [over_batch(lambda *leaves: run(*tree.unflatten(leaves)), *leaves)]
+        return [over_batch(run, *leaves, tree=tree)]
 
     primitive = define_primitive(name, lambda *x, tree: [describe(*tree.unflatten(x))], launch)
     ad.primitive_jvps[primitive] = functools.partial(_jvp, primitive)
