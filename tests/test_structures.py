@@ -78,14 +78,18 @@ def test_where_clears_absent_entries():
     assert jacobian.tolist() == [[1, 0], [0, 0]]
 
 
-@pytest.mark.parametrize(("size", "num_segments"), [(50, 3), (300_000, 255), (300_000, 70_000)])
+@pytest.mark.parametrize(
+    ("size", "num_segments"), [(50, 1), (300_000, 1023), (300_000, 70_000), (9000, 1 << 20)]
+)
 def test_grouping_is_stable(built, rng, size, num_segments):
     receivers = rng.integers(-1, num_segments, size)
     graph = built(
         lambda ids: Graph.from_edges(senders=ids, receivers=ids, num_nodes=num_segments), receivers
     )
     keys = np.where(receivers < 0, num_segments, receivers)
-    np.testing.assert_array_equal(graph.in_degree, np.bincount(keys)[:num_segments])
+    np.testing.assert_array_equal(
+        graph.in_degree, np.bincount(keys, minlength=num_segments + 1)[:-1]
+    )
     np.testing.assert_array_equal(graph.sorted()[1], np.argsort(keys, kind="stable"))
 
 
@@ -215,3 +219,16 @@ def test_traced_sorted_ids_with_holes_and_gaps(rng, num_segments, dtype):
     stacked = np.stack([ids, ids])[: 1 + (num_segments < 10**6)]
     for found in jax.jit(jax.vmap(counts))(stacked):
         assert (np.asarray(found) == expected).all()
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_grouping_a_batch_with_ids_out_of_range(rng, dtype):
+    ids = rng.integers(-3, 2003, (3, 10_000)).astype(dtype)
+    ids[1] = 7
+
+    def order(ids):
+        return Graph.from_edges(senders=ids, receivers=ids, num_nodes=2000).sorted()[1]
+
+    keys = np.where((ids < 0) | (ids >= 2000), 2000, ids)
+    np.testing.assert_array_equal(jax.jit(jax.vmap(order))(ids), np.argsort(keys, kind="stable"))

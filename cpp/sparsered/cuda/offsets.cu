@@ -1,16 +1,17 @@
 // Offsets for sorted ids, and the milestones of any offsets.
 //
-// Each run of equal ids marks where it starts. An empty segment starts where the next one does, so
-// a running minimum from the right follows: within *chunks* of segments, and then across them.
+// Each run of equal ids marks where it starts, and so does each *chunk* of segments. An empty
+// segment starts where the next one does, so a running minimum from the right follows.
 #include "sparsered/cuda/backend.h"
 #include "sparsered/cuda/block.cuh"
 #include "sparsered/cuda/launch.cuh"
+#include "sparsered/cuda/scan.cuh"
 #include "sparsered/cuda/tuning.h"
 
 namespace sparsered::cuda {
 namespace {
 
-constexpr int kChunk = 1024, kIdsPerThread = 8;
+constexpr int kIdsPerThread = 8, kStartsPerThread = 4, kChunk = kScalarThreads * kStartsPerThread;
 
 // Unsigned, so that memory filled with ones stands for no start at all.
 template <class Index>
@@ -22,7 +23,7 @@ __host__ __device__ int64_t chunks_of(const GroupShape& shape) {
 
 template <class Index>
 __global__ void __launch_bounds__(kScalarThreads)
-    mark_starts(const StartsArgs args, uint32_t blocks) {
+    mark_starts(const StartsArgs args, uint32_t blocks, Start<Index>* chunk_starts) {
   const int64_t batch = blockIdx.x / blocks, entries = args.shape.entries;
   const int64_t first = int64_t{blockIdx.x % blocks} * kScalarThreads * kIdsPerThread + threadIdx.x;
   const Index* const ids = static_cast<const Index*>(args.ids) + batch * entries + first;
@@ -37,41 +38,43 @@ __global__ void __launch_bounds__(kScalarThreads)
 #pragma unroll
   for (int k = 0; k < kIdsPerThread; ++k) {
     if (own[k] == before[k] || !in_range<Index>(own[k], args.shape.segments)) continue;
-    atomicMin(starts + own[k], static_cast<Start<Index>>(first + k * kScalarThreads));
+    const Start<Index> position = first + k * kScalarThreads;
+    atomicMin(starts + own[k], position);
+    if (in_range<Index>(before[k], args.shape.segments) && (own[k] ^ before[k]) < kChunk) continue;
+    atomicMin(chunk_starts + batch * chunks_of(args.shape) + own[k] / kChunk, position);
   }
 }
 
-// A block takes one chunk. It first only reports its least start, and when `kSpreads` finishes.
-template <class Index, bool kSpreads>
-__global__ void __launch_bounds__(kChunk)
-    scan_chunk(const StartsArgs args, Start<Index>* least_of_chunks) {
+// A block takes one chunk, from its end.
+template <class Index>
+__global__ void __launch_bounds__(kScalarThreads)
+    spread_starts(const StartsArgs args, const Start<Index>* chunk_starts) {
   using Least = Min<Start<Index>>;
-  const uint32_t chunks = chunks_of(args.shape), chunk = blockIdx.x % chunks;
-  const int64_t segment = int64_t{chunk} * kChunk + threadIdx.x, size = args.shape.segments + 1;
+  const uint32_t chunks = chunks_of(args.shape), later = chunks - 1 - blockIdx.x % chunks;
+  const int64_t size = args.shape.segments + 1;
+  const int64_t last = int64_t{chunks - later} * kChunk - 1 - threadIdx.x * kStartsPerThread;
   auto* const starts = static_cast<Start<Index>*>(args.offsets) + blockIdx.x / chunks * size;
+  Least own[kStartsPerThread];
+#pragma unroll
+  for (int k = 0; k < kStartsPerThread; ++k) {
+    own[k] = Least::lift(last - k < size ? starts[last - k] : args.shape.entries);
+    if (k > 0) own[k].merge(own[k - 1]);
+  }
+  // Starts rise, so the search can stop at the first later chunk that has one.
   Least least = Least::lift(args.shape.entries);
-  if (segment < size) least.merge(Least::lift(starts[segment]));
-  if constexpr (!kSpreads) {
+  for (uint32_t seen = 0; seen < later && least.finish() == args.shape.entries; seen += kChunk) {
+#pragma unroll
+    for (int k = 0; k < kStartsPerThread; ++k) {
+      const uint32_t ahead = seen + k * kScalarThreads + threadIdx.x;
+      if (ahead < later) least.merge(Least::lift(chunk_starts[blockIdx.x + 1 + ahead]));
+    }
     least = block_reduce(least);
-    if (threadIdx.x == 0) least_of_chunks[blockIdx.x] = least.finish();
-  } else {
-    // Starts rise, so the search can stop at the first later chunk that has one.
-    Least later = Least::lift(args.shape.entries);
-    for (uint32_t ahead = 1; chunk + ahead < chunks && later.finish() == args.shape.entries;
-         ahead += kChunk) {
-      if (chunk + ahead + threadIdx.x < chunks)
-        later = Least::lift(least_of_chunks[blockIdx.x + ahead + threadIdx.x]);
-      later = block_reduce(later);
-    }
-    __shared__ Least shared[kChunk];
-    for (int distance = 1; distance < kChunk; distance *= 2) {
-      shared[threadIdx.x] = least;
-      __syncthreads();
-      if (threadIdx.x + distance < kChunk) least.merge(shared[threadIdx.x + distance]);
-      __syncthreads();
-    }
-    least.merge(later);
-    if (segment < size) starts[segment] = least.finish();
+  }
+  least.merge(preceding_in_block(own[kStartsPerThread - 1]));
+#pragma unroll
+  for (int k = 0; k < kStartsPerThread; ++k) {
+    least.merge(own[k]);
+    if (last - k < size) starts[last - k] = least.finish();
   }
 }
 
@@ -79,13 +82,14 @@ template <class Index>
 void find_starts(cudaStream_t stream, const StartsArgs& args, void* scratch) {
   const GroupShape& shape = args.shape;
   const uint32_t blocks = ceil_div(shape.entries, kScalarThreads * kIdsPerThread);
+  const int64_t chunks = shape.batch * chunks_of(shape);
+  auto* const chunk_starts = static_cast<Start<Index>*>(scratch);
   check(cudaMemsetAsync(args.offsets, 0xff, shape.batch * (shape.segments + 1) * sizeof(Index),
                         stream));
-  Launch{stream, shape.batch * blocks, kScalarThreads}(mark_starts<Index>, args, blocks);
-  const Launch over_chunks{stream, shape.batch * chunks_of(shape), kChunk};
-  if (chunks_of(shape) > 1)
-    over_chunks(scan_chunk<Index, false>, args, static_cast<Start<Index>*>(scratch));
-  over_chunks(scan_chunk<Index, true>, args, static_cast<Start<Index>*>(scratch));
+  check(cudaMemsetAsync(chunk_starts, 0xff, chunks * sizeof(Index), stream));
+  Launch{stream, shape.batch * blocks, kScalarThreads}(mark_starts<Index>, args, blocks,
+                                                       chunk_starts);
+  Launch{stream, chunks, kScalarThreads}(spread_starts<Index>, args, chunk_starts);
 }
 
 template <class Index>

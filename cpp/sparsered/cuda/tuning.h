@@ -19,6 +19,9 @@ inline constexpr int kThreads = 128, kScalarThreads = 256;
 inline constexpr int kFoldBlocksPerSm = 9, kScalarBlocksPerSm = 8, kSampleBlocksPerSm = 8;
 inline constexpr int kRowsInFlight = 4, kScalarsInFlight = 4, kSamplesInFlight = 4;
 
+// Large tiles make long runs of equal digits, which are written together.
+inline constexpr int kSortThreads = 512, kSortBlocksPerSm = 2, kSortedBytesPerThread = 64;
+
 // For kernels that hold `bytes` of states and loads in each thread's registers, beside their
 // addresses.
 constexpr int blocks_with_room_for(size_t bytes) {
@@ -27,11 +30,14 @@ constexpr int blocks_with_room_for(size_t bytes) {
 constexpr int scalar_blocks_per_sm(size_t bytes) {
   return bytes <= 8 ? kScalarBlocksPerSm : bytes <= 32 ? 5 : bytes <= 80 ? 3 : 2;
 }
-// A larger state gets a lane for each feature.
-inline constexpr size_t kMaxPackedStateBytes = 40;
+// The features that a lane takes. Where rows stream by and are not gathered, the time goes to
+// groups that finish a segment while their warp waits, so larger states get fewer, wider groups.
+constexpr int widest_pack(size_t state_bytes, bool streams = false) {
+  return state_bytes > 40 ? 1 : streams && state_bytes >= 16 ? 2 : 4;
+}
 
 // Past these lengths, a segment is shared among more threads.
-inline constexpr int kMaxTilesJoinedAlone = 16, kMaxScalarsPerLane = 24;
+inline constexpr int kMaxTilesJoinedAlone = 16, kMaxGroupsJoinedAlone = 16, kMaxScalarsPerLane = 24;
 
 // Larger tiles take shared memory from the L1 cache.
 inline constexpr int kMaxTileItems = 1024;
@@ -72,6 +78,15 @@ inline Partition partition_of(const ProductShape& shape, int64_t copies, int blo
 
 inline int64_t gathered_bytes(const ProductShape& shape) {
   return shape.columns * shape.width() * storage_bytes(shape.dtype);
+}
+
+// Rows that are no multiple of 16 bytes take up to four times the instructions. Copying `nodes` of
+// them first pays where each is gathered often, and the product is long enough to hide a launch.
+inline int64_t padded_features(const ProductShape& shape, int64_t nodes) {
+  const int64_t element = storage_bytes(shape.dtype), bytes = shape.features * element;
+  const bool pays = bytes % 16 != 0 && shape.features > 2 && shape.entries >= 10 * nodes &&
+                    shape.batch * shape.entries * shape.width() >= 1 << 23;
+  return pays ? round_up(bytes, bytes < 64 ? 16 : 32) / element : shape.features;
 }
 
 // A tile's loads go out in whole windows, so a part-filled one costs as much as a full one.
