@@ -81,6 +81,14 @@ def test_mostly_padding(rng, width):
     check_all_products(rng, edges, edges.matrix(np.ones(len(edges))).graph, (width,))
 
 
+@pytest.mark.parametrize(
+    ("trailing", "dtype"), [((47,), "float32"), ((66,), "bfloat16"), ((2, 21), "float32")]
+)
+def test_odd_widths_in_a_product_long_enough_to_be_padded(rng, trailing, dtype):
+    edges = edges_with_lengths(rng, rng.poisson(300, 700), 500, holes=0.05, padding=9)
+    check_all_products(rng, edges, edges.graph(), trailing[-1:], dtype, trailing[:-1])
+
+
 def test_dense_operand_larger_than_the_caches(rng):
     edges = edges_with_lengths(rng, [300] * 100, 70_000, holes=0.05, padding=9)
     check_all_products(rng, edges, edges.matrix(np.ones(len(edges))).graph, (300,))

@@ -66,9 +66,10 @@ struct ProductArgs {
 
 // out[segment, head] = the sum over the segment's entries of values[entry, head] * x[column, head].
 struct FoldArgs : ProductArgs {
-  Operand x;       // [columns, heads, features]
-  Operand values;  // [entries, heads], optional
-  void* out;       // [segments, heads, features]
+  Operand x;                    // [columns, heads, features]
+  Operand values;               // [entries, heads], optional
+  void* out;                    // [segments, heads, features]
+  uint32_t unpadded_width = 0;  // of `out`, where a back end has padded x and the shape
 
   template <class T>
   SPARSERED_INLINE T* out_row(int64_t batch, int64_t segment) const {

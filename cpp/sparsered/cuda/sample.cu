@@ -8,6 +8,7 @@
 #include "sparsered/cuda/backend.h"
 #include "sparsered/cuda/launch.cuh"
 #include "sparsered/cuda/pack.cuh"
+#include "sparsered/cuda/padding.cuh"
 #include "sparsered/cuda/tile.cuh"
 
 namespace sparsered::cuda {
@@ -247,35 +248,50 @@ void visit_lanes(int64_t lanes, Body body) {
   body.template operator()<32>();
 }
 
-}  // namespace
-
-int64_t Backend::sample_scratch_bytes(const ProductShape& shape) {
-  if (sample_schedule(shape).pass_features >= shape.features) return 0;
-  return shape.batch * shape.entries * shape.heads *
-         visit_dtype(shape.dtype, [&]<class T>() { return sizeof(Accumulator<T>); });
-}
-
-void Backend::run(const SampleArgs& args, void* scratch) const {
+template <class T>
+void launch_passes(cudaStream_t stream, const SampleArgs& args, void* scratch) {
+  using Acc = Accumulator<T>;
   const ProductShape& shape = args.shape;
   const SampleSchedule schedule = sample_schedule(shape);
   const uint32_t tiles = schedule.partition.tiles();
   const uint32_t head_blocks = ceil_div(shape.heads, 1 << schedule.log_heads);
-  visit_dtype(shape.dtype, [&]<class T>() {
-    using Acc = Accumulator<T>;
-    const Launch launch{stream, shape.batch * head_blocks * tiles, kThreads,
-                        SampleTile<Acc>::bytes(schedule)};
-    visit_pack_width<T>(shape.features, args.left.data, args.right.data, [&]<int kWidth>() {
-      const int most_lanes = kThreads >> schedule.log_heads;
-      visit_lanes(lesser(ceil_div(schedule.load_features, kWidth), most_lanes), [&]<int kLanes>() {
-        const int slice = lesser(schedule.slice_features, 2 * kLanes * kWidth);
-        for (int begin = 0; begin < shape.features; begin += schedule.pass_features) {
-          const int end = lesser<int>(begin + schedule.pass_features, shape.features);
-          launch(
-              sample_tiles<T, kWidth, kLanes>, args, schedule,
-              SamplePass<Acc>{tiles, head_blocks, begin, end, slice, static_cast<Acc*>(scratch)});
-        }
-      });
+  const Launch launch{stream, shape.batch * head_blocks * tiles, kThreads,
+                      SampleTile<Acc>::bytes(schedule)};
+  visit_pack_width<T>(shape.features, args.left.data, args.right.data, [&]<int kWidth>() {
+    const int most_lanes = kThreads >> schedule.log_heads;
+    visit_lanes(lesser(ceil_div(schedule.load_features, kWidth), most_lanes), [&]<int kLanes>() {
+      const int slice = lesser(schedule.slice_features, 2 * kLanes * kWidth);
+      for (int begin = 0; begin < shape.features; begin += schedule.pass_features) {
+        const int end = lesser<int>(begin + schedule.pass_features, shape.features);
+        launch(sample_tiles<T, kWidth, kLanes>, args, schedule,
+               SamplePass<Acc>{tiles, head_blocks, begin, end, slice, static_cast<Acc*>(scratch)});
+      }
     });
+  });
+}
+
+Padding padding_of(const ProductShape& shape) { return {shape, shape.segments + shape.columns}; }
+
+}  // namespace
+
+int64_t Backend::sample_scratch_bytes(const ProductShape& given) {
+  const Padding padding = padding_of(given);
+  const ProductShape& shape = padding.shape();
+  const bool has_passes = sample_schedule(shape).pass_features < shape.features;
+  const int64_t partials = has_passes ? shape.batch * shape.entries * shape.heads : 0;
+  return padding.scratch_bytes() +
+         partials * visit_dtype(shape.dtype, [&]<class T>() { return sizeof(Accumulator<T>); });
+}
+
+void Backend::run(const SampleArgs& given, void* scratch) const {
+  visit_dtype(given.shape.dtype, [&]<class T>() {
+    SampleArgs args = given;
+    if (const Padding padding = padding_of(args.shape); padding.is_needed()) {
+      args.left = padding.copy<T>(stream, args.left, args.shape.segments, scratch);
+      args.right = padding.copy<T>(stream, args.right, args.shape.columns, scratch);
+      args.shape = padding.shape(), args.row_bytes = padding.row_bytes();
+    }
+    launch_passes<T>(stream, args, scratch);
   });
 }
 

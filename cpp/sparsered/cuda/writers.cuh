@@ -29,6 +29,34 @@ class SumWriter {
   T* out_;
 };
 
+// The same for one head whose rows were padded, into rows that are not.
+template <class T>
+class UnpaddedSumWriter {
+ public:
+  using Args = FoldArgs;
+  using State = Sum<Accumulator<T>>;
+
+  __device__ UnpaddedSumWriter(const Args& args, int64_t batch, int64_t segment, uint32_t feature)
+      : args_(args),
+        out_(static_cast<T*>(args.out) +
+             (batch * args.shape.segments + segment) * args.unpadded_width + feature),
+        size_(args.unpadded_width - feature) {}
+
+  template <int kWidth>
+  __device__ __forceinline__ void operator()(int local, const Each<State, kWidth>& states) const {
+    T* const to = row_at(out_, local, args_.unpadded_width * sizeof(T));
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      if (i < size_) Pack<T, 1>::of([&](int) { return states.at[i].finish(); }).store(to + i);
+    }
+  }
+
+ private:
+  const Args& args_;
+  T* out_;
+  int size_;
+};
+
 // The statistics that the call asks for.
 template <class Acc, class Fused>
 class StatisticsWriter {
