@@ -200,7 +200,7 @@ void weigh(const Backend& backend, const Call& call) {
   args.out = args.values.data
                  ? result(call.out(0), type, s.batch, {s.entries, s.heads})
                  : result(call.out(0), type, s.batch, {s.entries, s.heads, s.features});
-  backend.run(args);
+  backend.run(args, call.scratch(Backend::weigh_scratch_bytes(s, args.num_terms)));
 }
 
 }  // namespace sparsered::ffi

@@ -99,6 +99,9 @@ void define_module(nanobind::module_& module) {
   module.def("fold_scratch_bytes", product_scratch_bytes<Backend::fold_scratch_bytes>);
   module.def("sample_scratch_bytes", product_scratch_bytes<Backend::sample_scratch_bytes>);
   module.def("pull_scratch_bytes", product_scratch_bytes<Backend::pull_scratch_bytes>);
+  module.def("weigh_scratch_bytes", [](const Sizes& sizes, int terms) {
+    return Backend::weigh_scratch_bytes(shape_of(sizes), terms);
+  });
   module.def("summarize_scratch_bytes", summary_scratch_bytes<Backend::summarize_scratch_bytes>);
   module.def("dense_scratch_bytes", summary_scratch_bytes<Backend::dense_scratch_bytes>);
   module.def("group_scratch_bytes", group_scratch_bytes<Backend::group_scratch_bytes>);

@@ -1,6 +1,5 @@
 """Softmax within segments: one fold for the statistics, and one pass over the entries."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,14 +39,20 @@ def _softmax_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     return weights.astype(logits.dtype), tangent.astype(logits.dtype)
 
 
-def _tangent(side: Side, weights: jax.Array, change: jax.Array, is_fused: bool) -> list[jax.Array]:
-    change = change if is_fused else cleared(side, change)
-    if is_fused and weights.shape[2] > 1:  # the kernel multiplies, which saves writing the products
+def _unfused_tangent(side: Side, weights: jax.Array, change: jax.Array) -> list[jax.Array]:
+    change = cleared(side, change)
+    return [cleared(side, weights * (change - gather(side, total(side, weights * change))))]
+
+
+def _fused_tangent(side: Side, weights: jax.Array, change: jax.Array) -> list[jax.Array]:
+    if weights.shape[2] > 1:  # the kernel multiplies, which saves writing the products
         products = Messages(side, None, change.mT, weights[:, 0])
         means = summarize(products, "mul", ["sum"])["sum"].mT
     else:
         means = total(side, weights * change)
-    return [cleared(side, weights * (change - gather(side, means)))]
+    # Absent entries weigh 0. Telling them by their ids would cost XLA a pass for each mask.
+    means = means.at[jax.lax.optimization_barrier(side.ids)].get(mode="clip")
+    return [jnp.where(weights == 0, 0, weights * (change - means))]
 
 
 def _transpose(cotangents: Sequence[Any], *leaves: Any, tree: PyTreeDef) -> list[jax.Array | None]:
@@ -61,7 +66,7 @@ def _transpose(cotangents: Sequence[Any], *leaves: Any, tree: PyTreeDef) -> list
 _tangent_p = define_fused(
     "softmax_tangent",
     lambda *types, tree: [Result(types[-1].shape, types[-1].dtype)],
-    functools.partial(_tangent, is_fused=True),
-    functools.partial(_tangent, is_fused=False),
+    _fused_tangent,
+    _unfused_tangent,
 )
 ad.primitive_transposes[_tangent_p] = _transpose

@@ -79,7 +79,7 @@ def _launch_weigh(
         "weigh",
         [*indices, x, values, *tables],
         results,
-        0,
+        module.weigh_scratch_bytes(kernel_sizes(results[0].shape[0], rows, x), len(terms)),
         combine=module.combines.index(combine),
         weights=[module.weights.index(term.weight) for term in terms],
     )

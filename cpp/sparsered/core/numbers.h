@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "sparsered/core/portable.h"
 
@@ -17,7 +18,32 @@ struct Number {
   static SPARSERED_INLINE Value highest() { return kHighest; }
   static SPARSERED_INLINE Value lowest() { return kLowest; }
   static SPARSERED_INLINE Value from(Integer integer) { return integer; }
-  static SPARSERED_INLINE Value exp(Value value) { return std::exp(value); }
+
+  // For exponents of at most 0, where the absolute error stays within a few units of 1's last
+  // place.
+  static SPARSERED_INLINE Value exp(Value value) {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<Value, float>) {
+      asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(value * std::numbers::log2e_v<float>));
+      return value;
+    }
+#endif
+    return std::exp(value);
+  }
+
+  // 0 where there is no difference, as between equal infinities.
+  static SPARSERED_INLINE Value negated_distance(Value a, Value b) {
+    return std::fmin(-std::fabs(a - b), Value{});
+  }
+
+  // Fused on a GPU, even in files that forbid it elsewhere.
+  static SPARSERED_INLINE Value multiply_add(Value a, Value b, Value c) {
+#ifdef __CUDA_ARCH__
+    return fma(a, b, c);
+#else
+    return a * b + c;
+#endif
+  }
 
   // A NaN wins.
   template <bool kGreatest>

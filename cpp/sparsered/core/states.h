@@ -140,7 +140,7 @@ struct Moments {
 
   static SPARSERED_INLINE Moments identity() { return {Value{}, Value{}, Value{}, Integer{}}; }
   static SPARSERED_INLINE Moments lift(const Value& value, Position<Value> = {}) {
-    return {value, Value{}, Value{}, Integer{} + 1};
+    return {value, -Value{}, -Value{}, Integer{} + 1};  // compilers drop an addition of -0
   }
   SPARSERED_INLINE void merge(const Moments& later) {
     using N = Number<Value>;
@@ -148,9 +148,9 @@ struct Moments {
     const Value before = N::from(count);
     count += later.count;
     const Value gap = (later.pivot - pivot) + (later.offset - offset);
-    const Value step = gap * N::quick_ratio(N::from(later.count), divisor());
-    offset += step;
-    squares += later.squares + gap * (step * before);
+    const Value share = N::quick_ratio(N::from(later.count), divisor());
+    offset = N::multiply_add(gap, share, offset);
+    squares = N::multiply_add(gap, gap * (share * before), squares + later.squares);
   }
   SPARSERED_INLINE void copy_count(const Moments& other) { count = other.count; }
   SPARSERED_INLINE Value mean() const { return pivot + offset; }
@@ -173,12 +173,11 @@ struct LogSumExp {
     return {value, Value{} + 1};
   }
   SPARSERED_INLINE void merge(const LogSumExp& later) {
+    using N = Number<Value>;
     const auto rises = later.shift > shift;
-    const Value drop = rises ? shift - later.shift : later.shift - shift;
-    // Equal infinities have no difference.
-    const Value ratio = Number<Value>::exp(later.shift == shift ? Value{} : drop);
-    total = (rises ? later.total : total) + (rises ? total : later.total) * ratio;
-    shift = Number<Value>::template extreme<true>(shift, later.shift);
+    const Value ratio = N::exp(N::negated_distance(shift, later.shift));
+    total = N::multiply_add(rises ? total : later.total, ratio, rises ? later.total : total);
+    shift = N::template extreme<true>(shift, later.shift);
   }
   SPARSERED_INLINE Value finish() const { return shift + std::log(total); }
 };

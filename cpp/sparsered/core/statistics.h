@@ -115,6 +115,8 @@ using Total = Fused<Sum>;
 using Peak = Fused<Count, TiedMax>;
 using Range = Fused<Count, Sum, Min, Max>;
 using Exponentials = Fused<LogSumExp>;
+using LeastPosition = Fused<Count, ArgMin>;
+using GreatestPosition = Fused<Count, ArgMax>;
 using Positions = Fused<Count, ArgMin, ArgMax>;
 using TiedRange = Fused<Count, Sum, TiedMin, TiedMax>;
 using Spread = Fused<Count, Sum, Min, Max, Moments>;
@@ -147,8 +149,9 @@ auto visit_fused(uint32_t wanted, const Body& body) {
   } else if constexpr (kRare || std::is_same_v<Acc, double>) {
     return visit_first_covering<Acc, Total, TiedRange, Everything>(wanted, body);
   } else {
-    return visit_first_covering<Acc, Total, Peak, Range, Exponentials, Positions, TiedRange, Spread,
-                                TiedSpread, Everything>(wanted, body);
+    return visit_first_covering<Acc, Total, Peak, Range, Exponentials, LeastPosition,
+                                GreatestPosition, Positions, TiedRange, Spread, TiedSpread,
+                                Everything>(wanted, body);
   }
 }
 

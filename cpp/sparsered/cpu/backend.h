@@ -17,7 +17,7 @@ struct Backend {
   void run(const SummaryArgs& args, void* scratch) const;
   void run(const DenseArgs& args, void* scratch) const;
   void run(const PullArgs& args, void* scratch) const;
-  void run(const WeighArgs& args) const;
+  void run(const WeighArgs& args, void* scratch) const;
 
   static int64_t fold_scratch_bytes(const ProductShape& shape);
   static int64_t sample_scratch_bytes(const ProductShape&) { return 0; }
@@ -26,6 +26,7 @@ struct Backend {
   static int64_t summarize_scratch_bytes(const SummaryShape& shape);
   static int64_t dense_scratch_bytes(const SummaryShape& shape);
   static int64_t pull_scratch_bytes(const ProductShape& shape);
+  static int64_t weigh_scratch_bytes(const ProductShape&, int) { return 0; }
 };
 
 }  // namespace sparsered::cpu

@@ -123,7 +123,7 @@ void Backend::run(const PullArgs& args, void* scratch) const {
               [&]<class T>() { Pull<Accumulator<T>>::Fold::run(workers, args, scratch); });
 }
 
-void Backend::run(const WeighArgs& args) const {
+void Backend::run(const WeighArgs& args, void*) const {
   const int64_t size = partition_of(args.shape).items, tasks = ceil_div(args.shape.entries, size);
   visit_dtype(args.shape.dtype, [&]<class T>() {
     workers.for_each(args.shape.batch * tasks, [&](int64_t task) {

@@ -9,7 +9,8 @@ namespace sparsered::cpu {
 
 inline constexpr int kMaxTileItems = 4096;
 inline constexpr int kPrefetchDistance = 8;  // entries
-inline constexpr int kTilePadding = 16;      // entries that loops may read past the last
+// Entries that loops may read past the last. Folds that stream from memory prefetch this far ahead.
+inline constexpr int kTilePadding = 48;
 inline constexpr int kCacheLineBytes = 64;
 
 // A tile takes some tens of microseconds: enough to be worth handing to another thread.

@@ -22,6 +22,13 @@ struct Number<Values> {
     return __builtin_convertvector(integer, Values);
   }
   static SPARSERED_INLINE Values quick_ratio(const Values& a, const Values& b) { return a / b; }
+  static SPARSERED_INLINE Values multiply_add(const Values& a, const Values& b, const Values& c) {
+    return a * b + c;
+  }
+  static SPARSERED_INLINE Values negated_distance(const Values& a, const Values& b) {
+    const Values drop = a < b ? a - b : b - a;
+    return drop < 0 ? drop : Values{};
+  }
 
   template <bool kGreatest>
   static SPARSERED_INLINE Values extreme(const Values& a, const Values& b) {

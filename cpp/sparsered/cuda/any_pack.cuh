@@ -94,14 +94,15 @@ inline int64_t packable_features(const ProductShape& shape) {
   return shape.features == 1 ? shape.heads : shape.features;
 }
 
-// Calls `body.operator()<kWidth>()` with 4 where that divides `features` and the arrays are aligned
-// for it, and else with 1. Eight-byte types always get 1.
-template <class Acc, bool kMayBeWide = true, class Body>
+// Calls `body.operator()<kWidth>()` with kWide where that divides `features` and the arrays are
+// aligned for it, and else with 1. Only float accumulators get more than 1.
+template <class Acc, int kWide = 4, class Body>
 void visit_any_pack_width(int64_t features, const std::vector<const void*>& arrays, Body body) {
-  if constexpr (kMayBeWide && std::is_same_v<Acc, float>) {
+  if constexpr (std::is_same_v<Acc, float>) {
     uintptr_t addresses = 0;
     for (const void* array : arrays) addresses |= reinterpret_cast<uintptr_t>(array);
-    if (features % 4 == 0 && addresses % kMaxPackBytes == 0) return body.template operator()<4>();
+    if (features % kWide == 0 && addresses % kMaxPackBytes == 0)
+      return body.template operator()<kWide>();
   }
   body.template operator()<1>();
 }

@@ -18,7 +18,7 @@ struct Backend {
   void run(const SummaryArgs& args, void* scratch) const;
   void run(const DenseArgs& args, void* scratch) const;
   void run(const PullArgs& args, void* scratch) const;
-  void run(const WeighArgs& args) const;
+  void run(const WeighArgs& args, void* scratch) const;
 
   // These need no GPU.
   static int64_t fold_scratch_bytes(const ProductShape& shape);
@@ -28,6 +28,7 @@ struct Backend {
   static int64_t summarize_scratch_bytes(const SummaryShape& shape);
   static int64_t dense_scratch_bytes(const SummaryShape& shape);
   static int64_t pull_scratch_bytes(const ProductShape& shape);
+  static int64_t weigh_scratch_bytes(const ProductShape& shape, int terms);
 };
 
 }  // namespace sparsered::cuda

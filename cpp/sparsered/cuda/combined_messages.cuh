@@ -164,48 +164,84 @@ class CombinedRows {
 };
 
 template <class Acc>
+struct alignas(8) StagedScalar {
+  Acc message;
+  int32_t position;  // or kAbsent
+
+  template <class State>
+  __device__ __forceinline__ void merge_into(State& state) const {
+    if (position >= 0) state.merge(State::lift(message, position));
+  }
+};
+
+// Where x is a vector, which columns index.
+template <class Acc>
 class CombinedScalars {
  public:
   using Args = SummaryArgs;
+  using Staged = StagedScalar<Acc>;
 
   struct Gathered {
-    Located<Acc> entry;  // with x in place of a value, if there is an x for each entry
+    Located<Acc> entry;
     AnyPacks<Acc, 1> x;
-  };
-  struct alignas(8) Staged {
-    Acc message;
-    int32_t position;  // or kAbsent
   };
 
   __device__ CombinedScalars(const Args& args, int64_t batch)
       : x_(args.x.bytes(batch, args.row_bytes)),
-        by_position_(args.per_entry ? x_ : args.values.bytes(batch, args.row_bytes)) {}
+        values_(args.values.bytes(batch, args.row_bytes)) {}
 
   __device__ __forceinline__ Located<Acc> read(const Args& args, int64_t position,
                                                bool exists) const {
-    return Located<Acc>::read(by_position_, position, exists, args.shape.dtype);
+    return Located<Acc>::read(values_, position, exists, args.shape.dtype);
   }
 
   __device__ __forceinline__ Gathered gather(const Args& args, int32_t column,
                                              const Located<Acc>& entry) const {
-    const auto x = Located<Acc>::read(x_, column, column >= 0 && !args.per_entry, args.shape.dtype);
+    const auto x = Located<Acc>::read(x_, args.per_entry ? entry.position : column, column >= 0,
+                                      args.shape.dtype);
     return {{column >= 0 ? entry.position : kAbsent, entry.value}, x.value};
   }
 
   static __device__ __forceinline__ Staged stage(const Args& args, const Gathered& gathered) {
     const Acc value = gathered.entry.value.widened(args.shape.dtype).at[0];
-    if (args.per_entry) return {value, gathered.entry.position};
     return {combine(args.combine, gathered.x.widened(args.shape.dtype).at[0], value),
             gathered.entry.position};
   }
 
   template <class State>
   static __device__ __forceinline__ void merge(Staged staged, State& state) {
-    if (staged.position >= 0) state.merge(State::lift(staged.message, staged.position));
+    staged.merge_into(state);
   }
 
  private:
-  const char *x_, *by_position_;
+  const char *x_, *values_;
+};
+
+// The same in fewer instructions, where x has a float32 for each entry.
+class EntryFloats {
+ public:
+  using Args = SummaryArgs;
+  using Staged = StagedScalar<float>;
+
+  __device__ EntryFloats(const Args& args, int64_t batch) : x_(args.x.of<float>(batch)) {}
+
+  __device__ __forceinline__ Staged read(const Args&, int64_t position, bool exists) const {
+    return {exists ? __ldg(x_ + position) : 0, static_cast<int32_t>(position)};
+  }
+
+  __device__ __forceinline__ Staged gather(const Args&, int32_t column, Staged entry) const {
+    return {entry.message, column >= 0 ? entry.position : kAbsent};
+  }
+
+  static __device__ __forceinline__ Staged stage(const Args&, Staged entry) { return entry; }
+
+  template <class State>
+  static __device__ __forceinline__ void merge(Staged staged, State& state) {
+    staged.merge_into(state);
+  }
+
+ private:
+  const float* x_;
 };
 
 }  // namespace sparsered::cuda

@@ -189,6 +189,84 @@ __global__ void __launch_bounds__(kThreads, blocks_with_room_for((4 + 2 * kOfVal
     each([&](int k) { store(k, shape.heads, span, Numbers<Acc, 1>{sums.at[k].finish()}); });
 }
 
+// With one feature, every table costs an entry a trip to the cache. So each segment's terms are
+// first laid side by side, and then read two at a time.
+template <class Acc>
+struct alignas(16) TermPair {
+  Pack<Acc, 1> anchors[2], scales[2];
+};
+
+template <class Acc>
+__global__ void __launch_bounds__(kScalarThreads)
+    pair_terms(const __grid_constant__ WeighArgs args, uint32_t pairs, TermPair<Acc>* table) {
+  const int64_t row = thread_in_grid(), batch = row / args.shape.segments,
+                segment = row % args.shape.segments;
+  if (batch >= args.shape.batch) return;
+  for (uint32_t p = 0; p < pairs; ++p) {
+    TermPair<Acc> pair;
+    for (int i = 0; i < 2; ++i) {
+      const Term& term = args.terms[lesser<int>(2 * p + i, args.num_terms - 1)];
+      pair.anchors[i] = Pack<Acc, 1>::load(term.anchor.of<Acc>(batch) + segment);
+      pair.scales[i] = Pack<Acc, 1>::load(term.scale.of<Acc>(batch) + segment);
+    }
+    table[row * pairs + p] = pair;
+  }
+}
+
+template <class Acc>
+__global__ void __launch_bounds__(kScalarThreads)
+    weigh_scalars(const __grid_constant__ WeighArgs args, uint32_t blocks, uint32_t pairs,
+                  const TermPair<Acc>* table) {
+  constexpr int kRun = kScalarsInFlight;
+  const ProductShape& shape = args.shape;
+  const uint32_t batch = blockIdx.x / blocks, size = shape.entries;
+  const uint32_t first = blockIdx.x % blocks * kScalarThreads * kRun + threadIdx.x;
+  WeighArgs::Entry entries[kRun];
+  args.find_entries(
+      batch, [&](int k) { return lesser(first + k * kScalarThreads, size - 1); }, entries);
+  AnyPacks<Acc, 1, kRun> x;
+  const uint32_t bytes = x.element_bytes(shape.dtype);
+#pragma unroll
+  for (int k = 0; k < kRun; ++k)
+    x.load(k, row_at(args.x.bytes(batch, bytes), entries[k].position, bytes), shape.dtype);
+
+  Numbers<Acc, kRun> cotangents{};
+  table += batch * shape.segments * pairs;
+#pragma unroll 1
+  for (int t = 0; t < args.num_terms; t += 2, ++table) {
+    Pack<Acc, 1> anchors[2][kRun], scales[2][kRun];
+#pragma unroll
+    for (int k = 0; k < kRun; ++k) {
+      const TermPair<Acc> pair = *row_at(table, greater(entries[k].row, 0), pairs * sizeof *table);
+      for (int i = 0; i < 2; ++i) anchors[i][k] = pair.anchors[i], scales[i][k] = pair.scales[i];
+    }
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      if (t + i < args.num_terms)
+        add_term(args.terms[t + i].weight, x.widened(shape.dtype), anchors[i], scales[i],
+                 cotangents);
+    }
+  }
+#pragma unroll
+  for (int k = 0; k < kRun; ++k) {
+    if (first + k * kScalarThreads >= size) return;
+    store_any(args.out, int64_t{batch} * size + entries[k].position, shape.dtype,
+              Numbers<Acc, 1>{entries[k].row < 0 ? 0 : cotangents.at[k]});
+  }
+}
+
+template <class Acc>
+void launch_weigh_scalars(cudaStream_t stream, const WeighArgs& args, void* scratch) {
+  const ProductShape& shape = args.shape;
+  const uint32_t pairs = ceil_div(args.num_terms, 2),
+                 blocks = ceil_div(shape.entries, kScalarThreads * kScalarsInFlight);
+  auto* const table = static_cast<TermPair<Acc>*>(scratch);
+  Launch{stream, ceil_div(shape.batch * shape.segments, kScalarThreads), kScalarThreads}(
+      pair_terms<Acc>, args, pairs, table);
+  Launch{stream, shape.batch * blocks, kScalarThreads}(weigh_scalars<Acc>, args, blocks, pairs,
+                                                       table);
+}
+
 }  // namespace
 
 int64_t Backend::pull_scratch_bytes(const ProductShape& shape) {
@@ -213,9 +291,17 @@ void Backend::run(const PullArgs& args, void* scratch) const {
   });
 }
 
-void Backend::run(const WeighArgs& args) const {
+int64_t Backend::weigh_scratch_bytes(const ProductShape& shape, int terms) {
+  if (shape.width() > 1) return 0;
+  return shape.batch * shape.segments * ceil_div(terms, 2) *
+         visit_dtype(shape.dtype, [&]<class T>() { return sizeof(TermPair<Accumulator<T>>); });
+}
+
+void Backend::run(const WeighArgs& args, void* scratch) const {
   visit_dtype(args.shape.dtype, [&]<class T>() {
     using Acc = Accumulator<T>;
+    if (args.shape.width() == 1 && !args.values.data)
+      return launch_weigh_scalars<Acc>(stream, args, scratch);
     std::vector arrays = {args.x.data, args.values.data};
     for (const Term& term : args.terms)
       arrays.insert(arrays.end(), {term.anchor.data, term.scale.data});

@@ -83,8 +83,7 @@ void Backend::run(const DenseArgs& args, void* scratch) const {
   visit_summary(args.summary_shape(), [&]<class Acc, class Fused>() {
     using Writer = StatisticsWriter<Acc, Fused>;
     using State = typename Writer::State;
-    constexpr bool kMayBeWide = sizeof(State) <= kMaxPackedStateBytes;
-    visit_any_pack_width<Acc, kMayBeWide>(
+    visit_any_pack_width<Acc, widest_pack(sizeof(State))>(
         shape.entries / shape.segments, {args.x.data}, [&]<int kWidth>() {
           const DenseSchedule schedule = dense_schedule(shape, kWidth);
           const int64_t blocks =

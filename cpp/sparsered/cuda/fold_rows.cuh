@@ -77,6 +77,28 @@ __device__ __forceinline__ void walk_chunk(const typename Messages::Args& args,
   }
 }
 
+// Where long segments cross many groups, joining them one group at a time would leave the block
+// idle. So each head first takes in those after it, up to a close, with a reach that doubles.
+// Returns that reach. The whole block calls this, and it starts and ends with a barrier.
+template <class States>
+__device__ __forceinline__ int widen_heads(const FoldGrid& grid, const Seat& seat, bool is_open,
+                                           States* heads, int16_t* head_segments) {
+  int reach = 1;
+  if (__syncthreads_count(is_open) <= kThreads / 2) return reach;
+#pragma unroll 1
+  for (; reach * kMaxGroupsJoinedAlone < grid.groups; reach *= 2) {
+    const int later = seat.group + reach;
+    const bool grows = seat.active && later < grid.groups && head_segments[seat.group] < 0;
+    const int source = grows ? later : 0, segment = head_segments[source];
+    const States next = heads[grows ? seat.peer(grid, later) : threadIdx.x];
+    __syncthreads();
+    if (grows) heads[threadIdx.x].merge(next);
+    if (grows && threadIdx.x == seat.group * grid.lanes) head_segments[seat.group] = segment;
+    __syncthreads();
+  }
+  return reach;
+}
+
 template <class Messages, class Writer, class State = typename Writer::State>
 __global__ void __launch_bounds__(kThreads, Messages::blocks_per_sm(sizeof(State)))
     fold_rows(const __grid_constant__ typename Messages::Args args, const FoldGrid grid,
@@ -139,9 +161,9 @@ __global__ void __launch_bounds__(kThreads, Messages::blocks_per_sm(sizeof(State
       }
     };
     // Carries on through the heads from `group` onwards, to the segment's end or the tile's.
-    const auto continue_from = [&](int group, States states) {
+    const auto continue_from = [&](int group, int reach, States states) {
 #pragma unroll 1
-      for (; group < grid.groups; ++group) {
+      for (; group < grid.groups; group += reach) {
         states.merge(heads[seat.peer(grid, group)]);
         if (const int local = head_segments[group]; local >= 0) return emit(local, states);
       }
@@ -162,9 +184,10 @@ __global__ void __launch_bounds__(kThreads, Messages::blocks_per_sm(sizeof(State
       if (head_segment < 0) heads[threadIdx.x] = states;
       if (threadIdx.x == seat.group * grid.lanes) head_segments[seat.group] = head_segment;
     }
-    __syncthreads();
-    if (seat.active && head_segment >= 0) continue_from(seat.group + 1, states);
-    if (seat.active && seat.group == grid.groups - 1) continue_from(0, States::identity());
+    const int reach =
+        widen_heads(grid, seat, seat.active && head_segment < 0, heads, head_segments);
+    if (seat.active && head_segment >= 0) continue_from(seat.group + 1, reach, states);
+    if (seat.active && seat.group == grid.groups - 1) continue_from(0, reach, States::identity());
     if (seat.active && has_empty) {
       args.visit_pattern(batch, [&](const auto& pattern) {
 #pragma unroll 1

@@ -32,15 +32,23 @@ void Backend::run(const SummaryArgs& args, void* scratch) const {
     using Writer = StatisticsWriter<Acc, Fused>;
     if constexpr (!kManyHeads) {
       if (args.shape.width() == 1) {
+        if constexpr (std::is_same_v<Acc, float>) {
+          if (args.per_entry && args.shape.dtype == DType::kFloat32) {
+            return launch_scalars<EntryFloats, Writer>(stream, args, schedule, scratch);
+          }
+        }
         return launch_scalars<CombinedScalars<Acc>, Writer>(stream, args, schedule, scratch);
       }
     }
-    constexpr bool kMayBeWide = sizeof(typename Writer::State) <= kMaxPackedStateBytes;
-    visit_any_pack_width<Acc, kMayBeWide>(
-        packable_features(args.shape), {args.x.data, args.values.data}, [&]<int kWidth>() {
-          launch_rows<CombinedRows<Acc, kWidth, kManyHeads>, Writer>(stream, args, schedule,
-                                                                     scratch);
-        });
+    const auto launch = [&]<bool kStreams>() {
+      visit_any_pack_width<Acc, widest_pack(sizeof(typename Writer::State), kStreams)>(
+          packable_features(args.shape), {args.x.data, args.values.data}, [&]<int kWidth>() {
+            launch_rows<CombinedRows<Acc, kWidth, kManyHeads>, Writer>(stream, args, schedule,
+                                                                       scratch);
+          });
+    };
+    args.per_entry ? launch.template operator()<!kManyHeads>()
+                   : launch.template operator()<false>();
   });
 }
 
