@@ -31,9 +31,9 @@ function(add_backend name suffix no_fused_multiply_add)
   set(folder cpp/sparsered/${name})
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.${suffix})
   add_library(${name}_kernels STATIC ${sources})
-  # A backward pass finds the greatest message by computing it again, which must give the same bits.
+  # A backward pass computes each message or score again, which must give the same bits.
   set_source_files_properties(${folder}/summarize.${suffix} ${folder}/cotangents.${suffix}
-                              PROPERTIES COMPILE_OPTIONS ${no_fused_multiply_add})
+                              ${folder}/attention.${suffix} PROPERTIES COMPILE_OPTIONS ${no_fused_multiply_add})
   target_include_directories(${name}_kernels PUBLIC cpp)
   set_target_properties(${name}_kernels PROPERTIES COMPILE_WARNING_AS_ERROR ${SPARSERED_WERROR})
   nanobind_add_module(${name} STABLE_ABI cpp/ffi/${name}_module.cc)

@@ -10,6 +10,7 @@
 
 #include <exception>
 
+#include "ffi/attention.h"
 #include "ffi/handlers.h"
 
 namespace sparsered::ffi {
@@ -87,6 +88,7 @@ void define_module(nanobind::module_& module) {
   targets["pull"] = capsule(handle<Platform, pull<Backend>>);
   targets["weigh"] = capsule(handle<Platform, weigh<Backend>>);
   targets["dense"] = capsule(handle<Platform, dense<Backend>>);
+  targets["attention"] = capsule(handle<Platform, attention<Backend>>);
   module.attr("targets") = targets;
   module.attr("max_segments") = kMaxSegments;
   module.attr("max_width") = kMaxWidth;
@@ -95,6 +97,9 @@ void define_module(nanobind::module_& module) {
   module.attr("first_integer_statistic") = kFirstIntegerStatistic;
   module.attr("combines") = list_of(kCombineNames);
   module.attr("weights") = list_of(kWeightNames);
+  module.attr("scores") = list_of(kScoreNames);
+  module.attr("sweeps") = list_of(kSweepNames);
+  module.attr("attention_grain_bytes") = kAttentionGrainBytes;
 
   module.def("fold_scratch_bytes", product_scratch_bytes<Backend::fold_scratch_bytes>);
   module.def("sample_scratch_bytes", product_scratch_bytes<Backend::sample_scratch_bytes>);
@@ -102,6 +107,13 @@ void define_module(nanobind::module_& module) {
   module.def("weigh_scratch_bytes", [](const Sizes& sizes, int terms) {
     return Backend::weigh_scratch_bytes(shape_of(sizes), terms);
   });
+  module.def("attention_scratch_bytes",
+             [](const Sizes& sizes, int64_t value_features, int score, int sweep) {
+               AttentionShape shape{shape_of(sizes), choice<Score>(score, kScoreNames),
+                                    choice<Sweep>(sweep, kSweepNames)};
+               shape.features = greater(shape.features, value_features);
+               return Backend::attention_scratch_bytes(shape);
+             });
   module.def("summarize_scratch_bytes", summary_scratch_bytes<Backend::summarize_scratch_bytes>);
   module.def("dense_scratch_bytes", summary_scratch_bytes<Backend::dense_scratch_bytes>);
   module.def("group_scratch_bytes", group_scratch_bytes<Backend::group_scratch_bytes>);

@@ -97,7 +97,11 @@ def call_kernel(
     scratch = jax.ShapeDtypeStruct((scratch_bytes,), jnp.uint8)
     call = jax.ffi.ffi_call(_native.target_name(engine), [*results, scratch])
     arrays = (jnp.zeros(0, jnp.uint8) if x is None else x for x in operands)
-    return call(*arrays, **{name: np.int64(x) for name, x in attributes.items()})[:-1]
+    typed = {
+        name: np.float64(x) if isinstance(x, float) else np.int64(x)
+        for name, x in attributes.items()
+    }
+    return call(*arrays, **typed)[:-1]
 
 
 def define_primitive(

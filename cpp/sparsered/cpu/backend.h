@@ -1,7 +1,7 @@
 // The CPU back end. Results do not depend on the number of threads.
 #pragma once
 
-#include "sparsered/core/arguments.h"
+#include "sparsered/core/attention.h"
 #include "sparsered/cpu/workers.h"
 
 namespace sparsered::cpu {
@@ -18,6 +18,7 @@ struct Backend {
   void run(const DenseArgs& args, void* scratch) const;
   void run(const PullArgs& args, void* scratch) const;
   void run(const WeighArgs& args, void* scratch) const;
+  void run(const AttentionArgs& args, void* scratch) const;
 
   static int64_t fold_scratch_bytes(const ProductShape& shape);
   static int64_t sample_scratch_bytes(const ProductShape&) { return 0; }
@@ -26,6 +27,7 @@ struct Backend {
   static int64_t summarize_scratch_bytes(const SummaryShape& shape);
   static int64_t dense_scratch_bytes(const SummaryShape& shape);
   static int64_t pull_scratch_bytes(const ProductShape& shape);
+  static int64_t attention_scratch_bytes(const AttentionShape& shape);
   static int64_t weigh_scratch_bytes(const ProductShape&, int) { return 0; }
 };
 

@@ -5,7 +5,8 @@
 //
 // `Job<kLanes>` names a `State` and is made from `(args, batch)`. Its `message(entry, piece)` gives
 // an entry's features, more quickly where `is_plain(piece)`; `prefetch` asks for them early, and
-// `write(segment, piece, state)` finishes.
+// `write(segment, piece, state)` finishes. A job with `kFoldsTiles` has a `fold_tile` in place of
+// the first three.
 #pragma once
 
 #include "sparsered/cpu/along.h"
@@ -110,8 +111,20 @@ class PieceFold {
         auto* const carry = local == tile.segments ? carries.tail(task) : carries.head(task);
         std::memcpy(carry + piece.number, &state, sizeof state);
       };
-      if (args.shape.width() == 1) return fold_scalars<kLanes>(tile, positions, emit);
+      if constexpr (requires { job.kFoldsTiles; }) {
+        job.fold_tile(tile, positions, emit);
+      } else if (args.shape.width() == 1) {
+        fold_scalars<kLanes>(tile, positions, emit);
+      } else {
+        fold_rows(job, pieces, tile, positions, emit);
+      }
+    }
 
+    template <int kLanes, class Emit>
+    SPARSERED_INLINE void fold_rows(const Job<kLanes>& job, const Pieces& pieces,
+                                    const StagedTile& tile, const int32_t* positions,
+                                    const Emit& emit) const {
+      using State = typename Job<kLanes>::State;
       using Integer = IntegerFor<Vector<Acc, kLanes>>;
       for (int local = 0; local <= tile.segments; ++local) {
         pieces.for_each([&](const Piece& piece) __attribute__((always_inline)) {

@@ -3,7 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "sparsered/core/arguments.h"
+#include "sparsered/core/attention.h"
 
 namespace sparsered::cuda {
 
@@ -19,6 +19,7 @@ struct Backend {
   void run(const DenseArgs& args, void* scratch) const;
   void run(const PullArgs& args, void* scratch) const;
   void run(const WeighArgs& args, void* scratch) const;
+  void run(const AttentionArgs& args, void* scratch) const;
 
   // These need no GPU.
   static int64_t fold_scratch_bytes(const ProductShape& shape);
@@ -28,6 +29,7 @@ struct Backend {
   static int64_t summarize_scratch_bytes(const SummaryShape& shape);
   static int64_t dense_scratch_bytes(const SummaryShape& shape);
   static int64_t pull_scratch_bytes(const ProductShape& shape);
+  static int64_t attention_scratch_bytes(const AttentionShape& shape);
   static int64_t weigh_scratch_bytes(const ProductShape& shape, int terms);
 };
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "sparsered/cuda/any_pack.cuh"
-#include "sparsered/cuda/tile.cuh"
+#include "sparsered/cuda/runs.cuh"
 
 namespace sparsered::cuda {
 
@@ -106,6 +106,7 @@ class CombinedRows {
 
  public:
   using Args = SummaryArgs;
+  using Layout = Runs<CombinedRows>;
   static constexpr int kWidth = kPackWidth;
 
   struct Staged {

@@ -33,6 +33,7 @@ class PulledRows {
 
  public:
   using Args = PullArgs;
+  using Layout = Runs<PulledRows>;
   static constexpr int kWidth = kPackWidth;
 
   struct Read {

@@ -22,7 +22,7 @@ void launch_rows(cudaStream_t stream, const typename Messages::Args& args,
                  const FoldSchedule& schedule, void* scratch) {
   const FoldGrid grid = grid_of(schedule, args.shape.width(), Messages::kWidth);
   fold_and_join<Writer, Messages::kWidth>(stream, fold_rows<Messages, Writer>, kThreads,
-                                          RowTile<Messages>::bytes(grid), args, grid, scratch);
+                                          Messages::Layout::bytes(grid), args, grid, scratch);
 }
 
 template <class Messages, class Writer>

@@ -3,7 +3,7 @@
 
 #include "sparsered/core/arguments.h"
 #include "sparsered/cuda/pack.cuh"
-#include "sparsered/cuda/tile.cuh"
+#include "sparsered/cuda/runs.cuh"
 
 namespace sparsered::cuda {
 
@@ -21,6 +21,7 @@ template <class T, int kPackWidth, bool kManyHeads>
 class ScaledRows {
  public:
   using Args = FoldArgs;
+  using Layout = Runs<ScaledRows>;
   static constexpr int kWidth = kPackWidth;
 
   struct Staged {

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "sparsered/core/arguments.h"
+#include "sparsered/core/attention.h"
 #include "sparsered/core/partition.h"
 
 namespace sparsered::cuda {
@@ -102,23 +102,25 @@ inline Partition scalar_partition(const ProductShape& shape) {
 }
 
 // `permuted` never changes the partition, which sizes the scratch.
-inline FoldSchedule fold_schedule(const ProductShape& shape, bool permuted) {
+inline FoldSchedule fold_schedule(const ProductShape& shape, bool permuted, int64_t least_slice = 1,
+                                  int blocks_per_sm = kFoldBlocksPerSm) {
   if (shape.width() == 1) return {scalar_partition(shape), 1, 1};
 
   // Narrow slices stay in the caches longer, and wide ones cost fewer steps for each segment.
   const int64_t bytes = storage_bytes(shape.dtype), degree = shape.entries / shape.segments;
   const bool narrow = shape.columns * 256 > kL2Bytes || (degree >= 64 && bytes > 2);
-  const int64_t slice = (narrow ? 128 : 256) / bytes, slices = ceil_div(shape.width(), slice);
+  const int64_t slice = greater((narrow ? 128 : 256) / bytes, least_slice),
+                slices = ceil_div(shape.width(), slice);
 
   // A small product needs passes to fill the GPU, and a large one to keep its slice in the L2
   // cache. Each reads the values again, which is slow if they are permuted.
   const int64_t work = (shape.segments + shape.entries) * shape.batch;
   const int64_t to_fill =
-      lesser(ceil_div<int64_t>(kMultiprocessors * kFoldBlocksPerSm * 384, work), slices);
+      lesser(ceil_div<int64_t>(kMultiprocessors * blocks_per_sm * 384, work), slices);
   const int64_t to_cache =
       gathered_bytes(shape) > kL2Bytes ? ceil_div(slices, permuted ? 4 : 1) : 1;
   const int max_items = degree < 4 ? 256 : degree < 32 ? 640 : kMaxTileItems;
-  return {partition_of(shape, to_fill, kFoldBlocksPerSm, max_items), slice,
+  return {partition_of(shape, to_fill, blocks_per_sm, max_items), slice,
           greater(to_fill, to_cache)};
 }
 
@@ -139,6 +141,24 @@ inline FoldSchedule pull_schedule(ProductShape shape) {
   if (is_half(shape.dtype)) shape.dtype = DType::kFloat32;
   shape.features = greater<int64_t>(shape.features, 2 / shape.heads);  // it has no scalar kernel
   return fold_schedule(shape, true);
+}
+
+template <class T, class Functor>
+constexpr int attention_blocks_per_sm(Sweep sweep, bool is_wide) {
+  const int blocks = sweep == Sweep::kForward ? 7 + Functor::kIsScalar : 5 + Functor::kIsScalar;
+  return blocks - (sizeof(T) != 4) - is_wide;
+}
+
+// Heads are `features` wide here, and no slice is narrower than `least_slice`.
+inline FoldSchedule attention_schedule(const AttentionShape& given, int64_t features,
+                                       int64_t least_slice) {
+  ProductShape shape = given;
+  shape.features = features;
+  if (given.score == Score::kDot ||
+      (given.score == Score::kGatv2 && given.sweep == Sweep::kBySender)) {
+    shape.columns *= 2;  // it gathers two rows for each entry
+  }
+  return fold_schedule(shape, false, least_slice, given.sweep == Sweep::kForward ? 7 : 5);
 }
 
 inline int log_lanes_for(int64_t packs, int most_lanes) {

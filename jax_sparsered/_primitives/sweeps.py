@@ -1,0 +1,117 @@
+"""Attention's kernels: one sweep forward and two back. They have no derivatives of their own."""
+
+import dataclasses
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax
+from jax.tree_util import PyTreeDef
+
+from jax_sparsered._primitives.engine import (
+    Result,
+    accumulator,
+    apply,
+    call_kernel,
+    define_primitive,
+    kernel_sizes,
+)
+from jax_sparsered._primitives.scores import Attention, Scoring
+
+
+class Backward(NamedTuple):
+    cotangent: jax.Array  # of the result, in the operands' type
+    receivers: jax.Array  # [receivers, heads, 4], as ``Receiver`` in core/attention.h
+
+
+def sweep(
+    direction: str,
+    operands: Attention,
+    scoring: Scoring,
+    backward: Backward | None = None,
+    wanted: Sequence[str] = (),
+) -> dict[str, jax.Array]:
+    """Results by name, not yet rounded to half precision.
+
+    "forward" gives "saved", the anchor and share of each receiver and head, and "out". The others
+    give the cotangents of operands: a weight's for each receiver, and those for each entry only if
+    they are ``wanted``, with any bits in absent entries.
+    """
+    is_weighted = scoring.score == "gatv2"
+    names = {
+        "forward": ("saved", "out", None, None),
+        "by_receiver": (
+            "queries",
+            "extra" if is_weighted else None,
+            "extra" if "extra" in wanted and not is_weighted else None,
+            "bias" if "bias" in wanted else None,
+        ),
+        "by_sender": ("keys", None if is_weighted else "values", None, None),
+    }[direction]
+    results = apply(_sweep_p, operands, backward, direction=direction, scoring=scoring, names=names)
+    return dict(zip(filter(None, names), results, strict=True))
+
+
+def _results(
+    *types: Any, tree: PyTreeDef, direction: str, scoring: Scoring, names: tuple[Any, ...]
+) -> list[Result]:
+    operands, _ = tree.unflatten(types)
+    own = operands.keys if direction == "by_sender" else operands.queries
+    nodes, entries = own.shape[:2], (*operands.pattern.rows.ids.shape, own.shape[1])
+    first = (*nodes, 2) if direction == "forward" else own.shape
+    shapes = (first, (*nodes, operands.messages.shape[2]), entries, entries)
+    return [
+        Result(shape, accumulator(own.dtype))
+        for name, shape in zip(names, shapes, strict=True)
+        if name
+    ]
+
+
+def _launch(
+    module: ModuleType,
+    results: Sequence[jax.ShapeDtypeStruct],
+    *leaves: jax.Array,
+    tree: PyTreeDef,
+    direction: str,
+    scoring: Scoring,
+    names: tuple[Any, ...],
+) -> Sequence[jax.Array]:
+    operands, backward = tree.unflatten(leaves)
+    cotangent, receivers = backward or (None, None)
+    side, keys, values = (
+        operands.pattern.rows,
+        [operands.keys, operands.queries],
+        [operands.messages, cotangent],
+    )
+    if direction == "by_sender":
+        side, keys, values = operands.pattern.columns, keys[::-1], values[::-1]
+    per_entry = (operands.bias, operands.seed, operands.extra if scoring.score == "gat" else None)
+    if all(array is None for array in per_entry):  # positions are of no interest
+        side = dataclasses.replace(side, order=None)
+
+    choices = {"score": module.scores.index(scoring.score), "sweep": module.sweeps.index(direction)}
+    sizes = kernel_sizes(results[0].shape[0], side, keys[0])
+    given = iter(results)
+    found = call_kernel(
+        "attention",
+        [
+            *side.kernel_arrays,
+            *keys,
+            *values,
+            receivers,
+            operands.extra,
+            operands.bias,
+            operands.seed,
+        ],
+        [next(given) if name else jax.ShapeDtypeStruct((0,), results[0].dtype) for name in names],
+        module.attention_scratch_bytes(sizes, values[0].shape[3], *choices.values()),
+        threshold=scoring.threshold,
+        scale=float(scoring.scale),
+        negative_slope=float(scoring.negative_slope),
+        kept_weight=float(scoring.kept_weight),
+        **choices,
+    )
+    return [result for name, result in zip(names, found, strict=True) if name]
+
+
+_sweep_p = define_primitive("attention", _results, _launch)
