@@ -21,6 +21,7 @@ inline void set_sizes(AttentionArgs& args, const Call& call) {
           "a head's features are not padded");
   require(args.score != Score::kGatv2 || keys == values, "keys and values differ in width");
   args.key_features = keys, args.value_features = values;
+  args.key_row_bytes = s.heads * keys * bytes, args.value_row_bytes = s.heads * values * bytes;
 }
 
 inline void set_operands(AttentionArgs& args, const Call& call, DataType type) {

@@ -85,7 +85,7 @@ struct alignas(16) Receiver {
 };
 
 struct AttentionArgs : ProductArgs {
-  uint32_t key_features, value_features, threshold;
+  uint32_t key_features, value_features, key_row_bytes, value_row_bytes, threshold;
   Score score;
   Sweep sweep;
   Constant scale, negative_slope, kept_weight;

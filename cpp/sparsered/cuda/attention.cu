@@ -6,7 +6,7 @@
 namespace sparsered::cuda {
 namespace {
 
-template <class T, class Functor, Sweep kSweep, bool kIsWide>
+template <class T, class Functor, Sweep kSweep, AttentionForm kForm>
 class AttendedRows {
  public:
   using Args = AttentionArgs;
@@ -14,7 +14,7 @@ class AttendedRows {
   static constexpr int kWidth = 1;
 
   static constexpr int blocks_per_sm(size_t) {
-    return attention_blocks_per_sm<T, Functor>(kSweep, kIsWide);
+    return attention_blocks_per_sm<T, Functor>(kSweep, static_cast<int>(kForm));
   }
 
   AttendedRows() = default;
@@ -22,7 +22,7 @@ class AttendedRows {
       : operands_(AttentionOperands<T>::of(args, batch)) {}
 
   __device__ __forceinline__ auto from(const Args& args, uint32_t lane) const {
-    return AttentionLane<T, Functor, kSweep, kIsWide>(args, operands_, lane);
+    return AttentionLane<T, Functor, kSweep, kForm>(args, operands_, lane);
   }
 
   __device__ __forceinline__ int32_t read(const Args&, int64_t position, bool) const {
@@ -133,8 +133,13 @@ void Backend::run(const AttentionArgs& given, void* scratch) const {
   args.shape = plan.shape;
   visit_form(given.attention_shape(), [&]<class T, class Functor, Sweep kSweep>() {
     using Writer = AttentionWriter<T, Functor, kSweep>;
-    const auto kernel = plan.is_wide ? fold_rows<AttendedRows<T, Functor, kSweep, true>, Writer>
-                                     : fold_rows<AttendedRows<T, Functor, kSweep, false>, Writer>;
+    using enum AttentionForm;
+    const bool has_terms =
+        args.bias.data || args.seed.data || (Functor::kIsScalar && args.extra.data);
+    const auto kernel = plan.is_wide ? fold_rows<AttendedRows<T, Functor, kSweep, kWide>, Writer>
+                        : has_terms
+                            ? fold_rows<AttendedRows<T, Functor, kSweep, kWithTerms>, Writer>
+                            : fold_rows<AttendedRows<T, Functor, kSweep, kPlain>, Writer>;
     fold_and_join<Writer, 1>(stream, kernel, kThreads, Stretches::bytes(plan.grid), args, plan.grid,
                              scratch);
   });

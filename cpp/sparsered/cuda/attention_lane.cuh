@@ -50,8 +50,13 @@ struct AttentionOperands {
   }
 };
 
-template <class T, class Functor, Sweep kSweep, bool kIsWide>
+// Each form does what those before it do. *Terms* are a bias, edge scores and dropout.
+enum class AttentionForm { kPlain, kWithTerms, kWide };
+
+template <class T, class Functor, Sweep kSweep, AttentionForm kForm>
 class AttentionLane {
+  static constexpr bool kHasTerms = kForm != AttentionForm::kPlain,
+                        kIsWide = kForm == AttentionForm::kWide;
   using Acc = Accumulator<T>;
   static constexpr int kRun = kRowsInFlight, kPack = LanePlace<T>::kPack,
                        kKeyPack = Functor::kIsScalar ? 1 : kPack;
@@ -78,12 +83,12 @@ class AttentionLane {
 
   __device__ __forceinline__ void open(uint32_t row) {
     row_ = row;
-    own_keys_ = Keys::load(row_at(operands_.own_keys + place_.key, row, key_row_bytes()));
+    own_keys_ = Keys::load(row_at(operands_.own_keys + place_.key, row, args_.key_row_bytes));
     if constexpr (kBySender && Functor::kIsWeighted) {
       own_values_ = own_keys_;
     } else if constexpr (!kForward) {
       own_values_ =
-          Values::load(row_at(operands_.own_values + place_.value, row, value_row_bytes()));
+          Values::load(row_at(operands_.own_values + place_.value, row, args_.value_row_bytes));
     }
     if constexpr (kSweep == Sweep::kByReceiver) receiver_ = receiver_at(row);
   }
@@ -105,7 +110,7 @@ class AttentionLane {
       logits[k] = fma(dots.scores[k], args_.scale.as<Acc>(), edges.biases[k][0]);
       keeps[k] = 1;
     });
-    if (args_.seed.data) {
+    if (kHasTerms && args_.seed.data) {
       const Dropout dropout(operands_.seed, place_.head);
       each([&](int k) {
         keeps[k] = dropout.keeps(entries.at[k].position, args_.threshold)
@@ -121,7 +126,7 @@ class AttentionLane {
   }
 
  private:
-  // An absent entry's are never loaded.
+  // An absent entry's are those of row 0.
   struct Edges {
     Keys keys[kRun];
     Values values[kRun];
@@ -139,12 +144,6 @@ class AttentionLane {
   }
 
   __device__ __forceinline__ uint32_t heads() const { return args_.shape.heads; }
-  __device__ __forceinline__ uint32_t key_row_bytes() const {
-    return heads() * args_.key_features * sizeof(T);
-  }
-  __device__ __forceinline__ uint32_t value_row_bytes() const {
-    return heads() * args_.value_features * sizeof(T);
-  }
 
   __device__ __forceinline__ Receiver<Acc> receiver_at(uint32_t row) const {
     using Whole = Run<uint4, sizeof(Receiver<Acc>) / sizeof(uint4)>;
@@ -160,15 +159,14 @@ class AttentionLane {
   __device__ __forceinline__ Edges gather(const Entries& entries) const {
     Edges edges;
     each([&](int k) {
-      const int32_t column = entries.at[k].column;
-      if (column < 0) return;
+      const int32_t column = greater(entries.at[k].column, 0);
       if constexpr (kBySender) edges.receivers[k] = receiver_at(column);
       if constexpr (!(kBySender && Functor::kIsScalar))
-        edges.keys[k] = Keys::load(row_at(other_keys_, column, key_row_bytes()));
+        edges.keys[k] = Keys::load(row_at(other_keys_, column, args_.key_row_bytes));
       if constexpr (!kBySender && Functor::kIsWeighted) {
         edges.values[k] = edges.keys[k];
       } else {
-        edges.values[k] = Values::load(row_at(other_values_, column, value_row_bytes()));
+        edges.values[k] = Values::load(row_at(other_values_, column, args_.value_row_bytes));
       }
     });
     return edges;
@@ -176,8 +174,10 @@ class AttentionLane {
 
   __device__ __forceinline__ void load_terms(const Entries& entries, const T* array,
                                              Pack<T, 1> (&terms)[kRun]) const {
-    each([&](int k) { terms[k] = {}; });
-    if (!array) return;
+    each([&](int k) {
+      terms[k] = Pack<T, 1>::of([](int) { return -Acc{}; });
+    });  // which compilers never add
+    if (!kHasTerms || !array) return;
     each([&](int k) {
       const auto [column, position] = entries.at[k];
       if (column >= 0)
@@ -233,15 +233,16 @@ class AttentionLane {
   __device__ __forceinline__ void add_values(const Entries& entries, const Edges& edges,
                                              Acc (&logits)[kRun], const Acc (&keeps)[kRun],
                                              State& state) const {
-    Max<Acc> greatest = Max<Acc>::identity();
+    Max<Acc> greatest = {state.shift};
     each([&](int k) {
-      if (entries.at[k].column >= 0) greatest.merge({logits[k]});
+      if (entries.at[k].column < 0) logits[k] = Number<Acc>::lowest();
+      greatest.merge({logits[k]});
     });
     state.raise(greatest.finish());
     each([&](int k) {
-      if (entries.at[k].column < 0) return;
       const Acc weight = Number<Acc>::exp(logits[k] - state.anchor());
       state.total += weight;
+      if (entries.at[k].column < 0) return;
 #pragma unroll
       for (int i = 0; i < kPack; ++i)
         state.sums[i] = fma(weight * keeps[k], edges.values[k][i], state.sums[i]);
@@ -262,7 +263,8 @@ class AttentionLane {
       for (int i = 0; i < kPack; ++i)
         state.add(i, cotangents[k], inputs(edges, k, i), weight * keeps[k], edges.values[k][i]);
     });
-    if (kBySender || !(args_.bias_out || args_.extra_out) || place_.feature > 0) return;
+    if (!kHasTerms || kBySender || !(args_.bias_out || args_.extra_out) || place_.feature > 0)
+      return;
     each([&](int k) {
       if (entries.at[k].column < 0) return;
       const int64_t index =

@@ -144,9 +144,9 @@ inline FoldSchedule pull_schedule(ProductShape shape) {
 }
 
 template <class T, class Functor>
-constexpr int attention_blocks_per_sm(Sweep sweep, bool is_wide) {
-  const int blocks = sweep == Sweep::kForward ? 7 + Functor::kIsScalar : 5 + Functor::kIsScalar;
-  return blocks - (sizeof(T) != 4) - is_wide;
+constexpr int attention_blocks_per_sm(Sweep sweep, int form) {
+  const int blocks = (sweep == Sweep::kForward ? 7 : 5) + Functor::kIsScalar;
+  return blocks - (sizeof(T) != 4) - (form == 2);
 }
 
 // Heads are `features` wide here, and no slice is narrower than `least_slice`.
