@@ -1,16 +1,19 @@
 """The graph convolution of Kipf and Welling (2017)."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike, DTypeLike
 
 import jax_sparsered as sparsered
+from jax_sparsered.nn._aggregation import propagate_and_map
+from jax_sparsered.nn._layer import GraphLayer, NodeFeatures, check_counts
+from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, add_bias, read
 
-_GLOROT = nnx.initializers.glorot_uniform()
 
-
-class GCNConv(nnx.Module):
+class GCNConv(GraphLayer):
     """``spmm(graph, x @ kernel, gcn_norm(graph, edge_features)) + bias``.
 
     The layer adds no self-loops: pass ``graph.with_self_loops()`` for the usual model.
@@ -20,13 +23,11 @@ class GCNConv(nnx.Module):
         out_features: The width of the output.
         normalize: Whether to apply ``gcn_norm``. Turn it off for a bipartite graph, or to pass
             weights that were normalised once in advance.
-        use_bias: Whether to add a bias.
-        dtype: The type to compute in. By default, that of the input and parameters, promoted.
-        param_dtype: The type of the parameters.
-        kernel_init: The kernel's initializer.
-        bias_init: The bias's initializer.
-        rngs: The source of the initial parameters.
+
+    The other arguments are those of every layer: see ``jax_sparsered.nn``.
     """
+
+    _takes_inner_axes = True
 
     def __init__(
         self,
@@ -37,23 +38,19 @@ class GCNConv(nnx.Module):
         use_bias: bool = True,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
-        kernel_init: nnx.Initializer = _GLOROT,
-        bias_init: nnx.Initializer = nnx.initializers.zeros,
+        kernel_init: nnx.Initializer = GLOROT,
+        bias_init: nnx.Initializer = ZEROS,
         rngs: nnx.Rngs,
     ) -> None:
-        self.in_features, self.out_features = in_features, out_features
-        self.normalize, self.dtype = normalize, dtype
-        shape = (in_features, out_features)
-        self.kernel = nnx.Param(kernel_init(rngs.params(), shape, param_dtype))
-        self.bias = nnx.data(
-            nnx.Param(bias_init(rngs.params(), shape[1:], param_dtype)) if use_bias else None
-        )
+        super().__init__(in_features, 1, dtype)
+        check_counts(in_features=in_features, out_features=out_features)
+        self.out_features, self.normalize = out_features, normalize
+        make = Parameters(use_bias, dtype, param_dtype, kernel_init, bias_init, rngs)
+        self.kernel = make.kernel(in_features, out_features)
+        self.bias = nnx.data(make.bias(out_features))
 
     def __call__(
-        self,
-        x: ArrayLike | tuple[ArrayLike, ArrayLike | None],
-        graph: sparsered.Graph,
-        edge_features: ArrayLike | None = None,
+        self, x: NodeFeatures, graph: sparsered.Graph, edge_features: ArrayLike | None = None
     ) -> jax.Array:
         """Returns ``[receivers, ..., out_features]``.
 
@@ -63,33 +60,21 @@ class GCNConv(nnx.Module):
             graph: The edges.
             edge_features: A weight for each edge, ``[edges]`` or ``[edges, 1]``.
         """
-        if isinstance(x, tuple) and self.normalize:
+        sender_x = x[0] if isinstance(x, tuple) else x
+        senders, _, edges = self._inputs((sender_x, None), graph, edge_features)
+        if self.normalize and (isinstance(x, tuple) or graph.shape[0] != graph.shape[1]):
             raise ValueError("A bipartite graph has no GCN normalisation. Pass normalize=False.")
-        x = jnp.asarray(x[0] if isinstance(x, tuple) else x)
-        if x.ndim < 2 or x.shape[-1] != self.in_features:
-            raise ValueError(f"x has shape {x.shape}, but must be [nodes, {self.in_features}].")
-        dtype = jnp.result_type(x, self.kernel[...]) if self.dtype is None else self.dtype
-        x, kernel = x.astype(dtype), self.kernel[...].astype(dtype)
-
-        weights = None if edge_features is None else _edge_weights(edge_features)
-        if self.normalize:
-            weights = sparsered.gcn_norm(graph, weights, dtype=dtype)
-        elif weights is not None:
-            weights = weights.astype(dtype)
-
-        # The two products commute, and the sparse one is cheaper on the narrower side.
-        if self.out_features <= self.in_features:
-            out = sparsered.spmm(graph, x @ kernel, weights)
+        if self.normalize and edges is None:
+            propagate = functools.partial(_normalized_sum, graph)
         else:
-            out = sparsered.spmm(graph, x, weights) @ kernel
-        return out if self.bias is None else out + self.bias[...].astype(dtype)
+            weights = sparsered.gcn_norm(graph, edges) if self.normalize else edges
+            propagate = functools.partial(sparsered.spmm, graph, values=weights)
+        out = propagate_and_map(propagate, senders, read(self.kernel, senders))
+        return add_bias(out, self.bias)
 
 
-def _edge_weights(edge_features: ArrayLike) -> jax.Array:
-    weights = jnp.asarray(edge_features)
-    if weights.ndim == 0 or weights.shape[1:] not in ((), (1,)):
-        raise ValueError(
-            f"edge_features has shape {weights.shape}, but GCNConv takes one weight for each "
-            "edge: [edges] or [edges, 1]."
-        )
-    return weights.reshape(-1)
+def _normalized_sum(graph: sparsered.Graph, x: jax.Array) -> jax.Array:
+    """``spmm(graph, x, gcn_norm(graph))`` by scaling nodes, which reads no value for an edge."""
+    degree = jnp.expand_dims(graph.in_degree, tuple(range(1, x.ndim)))
+    scale = jnp.where(degree > 0, degree.astype(jnp.promote_types(x.dtype, "float32")) ** -0.5, 0)
+    return (scale * sparsered.spmm(graph, (scale * x).astype(x.dtype))).astype(x.dtype)

@@ -1,0 +1,42 @@
+"""Makes a layer's parameters, all by the same options."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+GLOROT = nnx.initializers.glorot_uniform()
+ZEROS = nnx.initializers.zeros
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameters:
+    use_bias: bool
+    dtype: DTypeLike | None
+    param_dtype: DTypeLike
+    kernel_init: nnx.Initializer
+    bias_init: nnx.Initializer
+    rngs: nnx.Rngs
+
+    def kernel(self, *shape: int) -> nnx.Param:
+        return nnx.Param(self.kernel_init(self.rngs.params(), shape, self.param_dtype))
+
+    def bias(self, *shape: int) -> nnx.Param | None:
+        if not self.use_bias:
+            return None
+        return nnx.Param(self.bias_init(self.rngs.params(), shape, self.param_dtype))
+
+    def linear(self, in_features: int, out_features: int, **overrides: bool) -> nnx.Linear:
+        return nnx.Linear(in_features, out_features, **vars(self) | overrides)
+
+
+def read(parameter: nnx.Variable | float, like: jax.Array) -> jax.Array:
+    """The value, in the type of ``like``."""
+    value = parameter[...] if isinstance(parameter, nnx.Variable) else parameter
+    return jnp.asarray(value, like.dtype)
+
+
+def add_bias(x: jax.Array, bias: nnx.Param | None) -> jax.Array:
+    return x if bias is None else x + read(bias, x)
