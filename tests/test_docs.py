@@ -17,6 +17,8 @@ PROGRAMS = {
 def test_examples_run(page):
     if "flax" in PROGRAMS[page]:
         pytest.importorskip("flax.nnx")
+    if "jraph" in PROGRAMS[page]:
+        pytest.importorskip("jraph")
     done = run_python("-c", PROGRAMS[page], check=False)
     assert done.returncode == 0, done.stderr
 

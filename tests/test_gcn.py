@@ -25,10 +25,11 @@ def _exact_dense_products():
 @pytest.mark.parametrize("out_features", [2, 9])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_layer_matches_the_dense_formula(rng, out_features, weighted):
-    edges = edges_with_lengths(rng, [3, 1, 4, 2, 2, 5], 6, padding=2)
+    edges = edges_with_lengths(rng, [3, 0, 4, 2, 2, 5], 6, padding=2)
     weights = np.where(edges.present, rng.uniform(1, 2, len(edges)) if weighted else 1, np.nan)
     adjacency = edges.dense(weights)
-    adjacency /= np.sqrt(np.outer(adjacency.sum(1), adjacency.sum(1)))
+    degrees = np.where(adjacency.any(1), adjacency.sum(1), np.inf)  # what receives none sends none
+    adjacency /= np.sqrt(np.outer(degrees, degrees))
     layer = GCNConv(5, out_features, bias_init=nnx.initializers.ones, rngs=nnx.Rngs(0))
     x = normal(rng, (6, 5))
 

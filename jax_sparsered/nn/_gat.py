@@ -91,10 +91,10 @@ class GATConv(AttentionLayer):
 
         if needs_weights:
             logits = sparsered.sddmm(graph, receiver_score, sender_score, op="add")
-            logits = leaky_relu(
-                logits if edges is None else logits + edge_score, self.negative_slope
+            logits = logits if edge_score is None else logits + edge_score
+            weights = dropout(
+                sparsered.edge_softmax(graph, leaky_relu(logits, self.negative_slope))
             )
-            weights = dropout(sparsered.edge_softmax(graph, logits))
             return sparsered.spmm(graph, values, weights), weights
         out = sparsered.gat_attention(
             graph,

@@ -42,7 +42,7 @@ class GCNConv(GraphLayer):
         bias_init: nnx.Initializer = ZEROS,
         rngs: nnx.Rngs,
     ) -> None:
-        super().__init__(in_features, 1, dtype)
+        super().__init__(in_features, None, dtype)
         check_counts(in_features=in_features, out_features=out_features)
         self.out_features, self.normalize = out_features, normalize
         make = Parameters(use_bias, dtype, param_dtype, kernel_init, bias_init, rngs)
@@ -61,14 +61,19 @@ class GCNConv(GraphLayer):
             edge_features: A weight for each edge, ``[edges]`` or ``[edges, 1]``.
         """
         sender_x = x[0] if isinstance(x, tuple) else x
-        senders, _, edges = self._inputs((sender_x, None), graph, edge_features)
+        senders, _, _ = self._inputs((sender_x, None), graph, None)
         if self.normalize and (isinstance(x, tuple) or graph.shape[0] != graph.shape[1]):
             raise ValueError("A bipartite graph has no GCN normalisation. Pass normalize=False.")
-        if self.normalize and edges is None:
-            propagate = functools.partial(_normalized_sum, graph)
+        if edge_features is None:
+            propagate = functools.partial(
+                _normalized_sum if self.normalize else sparsered.spmm, graph
+            )
         else:
-            weights = sparsered.gcn_norm(graph, edges) if self.normalize else edges
-            propagate = functools.partial(sparsered.spmm, graph, values=weights)
+            weights = _edge_weights(edge_features, graph)
+            weights = sparsered.gcn_norm(graph, weights) if self.normalize else weights
+            propagate = functools.partial(
+                sparsered.spmm, graph, values=weights.astype(senders.dtype)
+            )
         out = propagate_and_map(propagate, senders, read(self.kernel, senders))
         return add_bias(out, self.bias)
 
@@ -78,3 +83,13 @@ def _normalized_sum(graph: sparsered.Graph, x: jax.Array) -> jax.Array:
     degree = jnp.expand_dims(graph.in_degree, tuple(range(1, x.ndim)))
     scale = jnp.where(degree > 0, degree.astype(jnp.promote_types(x.dtype, "float32")) ** -0.5, 0)
     return (scale * sparsered.spmm(graph, (scale * x).astype(x.dtype))).astype(x.dtype)
+
+
+def _edge_weights(edge_features: ArrayLike, graph: sparsered.Graph) -> jax.Array:
+    weights = jnp.asarray(edge_features)
+    if weights.shape not in ((graph.num_edges,), (graph.num_edges, 1)):
+        raise ValueError(
+            f"edge_features has shape {weights.shape}, but GCNConv takes one weight for each edge: "
+            f"[{graph.num_edges}] or [{graph.num_edges}, 1], padding and self-loops included."
+        )
+    return weights.reshape(-1)

@@ -100,7 +100,7 @@ class GraphLayer(nnx.Module):
 
 def as_widths(in_features: Any) -> tuple[int, int]:
     """The senders' width and the receivers'."""
-    is_pair = isinstance(in_features, tuple | list) and len(in_features) == 2
+    is_pair = isinstance(in_features, tuple) and len(in_features) == 2
     senders, receivers = in_features if is_pair else (in_features, in_features)
     for width in (senders, receivers):
         check_counts(in_features=width)
@@ -114,7 +114,7 @@ def check_counts(**counts: Any) -> None:
 
 
 def as_names(argument: str, given: str | Sequence[str], known: Collection[str]) -> tuple[str, ...]:
-    names = tuple(given) if isinstance(given, tuple | list) else (given,)
+    names: tuple[Any, ...] = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not names or not all(isinstance(name, str) and name in known for name in names):
         raise ValueError(f"{argument} is {given!r}, but must be one or more of {', '.join(known)}.")
-    return names  # type: ignore[return-value]
+    return names

@@ -1,6 +1,7 @@
 """Makes a layer's parameters, all by the same options."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +29,7 @@ class Parameters:
             return None
         return nnx.Param(self.bias_init(self.rngs.params(), shape, self.param_dtype))
 
-    def linear(self, in_features: int, out_features: int, **overrides: bool) -> nnx.Linear:
+    def linear(self, in_features: int, out_features: int, **overrides: Any) -> nnx.Linear:
         return nnx.Linear(in_features, out_features, **vars(self) | overrides)
 
 

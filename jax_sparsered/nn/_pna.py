@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 import jax_sparsered as sparsered
 from jax_sparsered.nn._aggregation import as_aggregators, side_by_side
 from jax_sparsered.nn._layer import GraphLayer, NodeFeatures, Widths, as_widths, check_counts
-from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters
+from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, read
 from jax_sparsered.nn._scalers import DegreeScalers
 from jax_sparsered.nn._towers import Towers, by_tower
 
@@ -105,7 +105,10 @@ class PNAConv(GraphLayer):
         own = by_tower(receivers, kernels[0], self.pre.layers[0].bias)
         sent = by_tower(senders, kernels[1])
         if self.edge is not None and edges is not None:
-            edges = by_tower(self.edge(edges)[:, None], kernels[2])
+            # Two linear maps in a row: composed first, they take one product for each edge.
+            edges = by_tower(edges[:, None], read(self.edge.kernel, edges) @ kernels[2])
+            if self.edge.bias is not None:
+                own += read(self.edge.bias, own) @ kernels[2]
 
         names = self.aggregators
         if len(self.pre.layers) == 1 and "prod" not in names:
