@@ -2,11 +2,13 @@
 
 import argparse
 import dataclasses
+import importlib.util
 import itertools
 import json
 import os
 import pathlib
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 
 # The peers need some of the GPU's memory too.
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.7")
@@ -14,7 +16,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.7")
 import jax
 
 import jax_sparsered as sparsered
-from benchmarks import matrices, reductions, report
+from benchmarks import attention, matrices, reductions, report, training
 from benchmarks.cases import Trial
 from benchmarks.measure import Row, construction_ms, copy_bytes_per_ms, dispatch_ms, measure
 from benchmarks.timing import KernelClock, WallClock
@@ -24,6 +26,8 @@ STANDARD_WIDTHS = [(32, "float32"), (128, "float32"), (256, "float32"), (128, "b
 SWEPT_WIDTHS = [1, 3, 7, 16, 32, 47, 64, 100, 128, 602, 608, 1433, 1440]
 MAX_SWEPT_ELEMENTS = 2**29
 
+Tables = dict[str, list[Trial]]  # by heading; they compile together
+
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -32,9 +36,9 @@ def parse_options() -> argparse.Namespace:
         "--generated",
         nargs="*",
         choices=matrices.GENERATED,
-        default=list(matrices.GENERATED),
         metavar="NAME",
-        help=f"any of {', '.join(matrices.GENERATED)} (default: all; give no name for none)",
+        help=f"any of {', '.join(matrices.GENERATED)} (default: all, or the large ones for "
+        "attention and training; give no name for none)",
     )
     parser.add_argument(
         "--scale",
@@ -42,18 +46,43 @@ def parse_options() -> argparse.Namespace:
         help="shrinks the generated matrices (default: 1 on a GPU, 0.01 on the CPU)",
     )
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument(
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument(
         "--sweep", action="store_true", help="time csrmm and sddmm at odd widths, to find cliffs"
     )
-    parser.add_argument(
+    modes.add_argument(
         "--reductions",
         nargs="*",
         choices=reductions.SUITES,
         metavar="NAME",
         help=f"time reductions instead: any of {', '.join(reductions.SUITES)} (default: all)",
     )
+    modes.add_argument(
+        "--attention",
+        nargs="*",
+        choices=attention.CHOICES,
+        metavar="NAME",
+        help=f"time attention instead: any of {', '.join(attention.CHOICES)} (default: every kind, "
+        "shape and pass)",
+    )
+    modes.add_argument(
+        "--training",
+        nargs="*",
+        choices=training.CHOICES,
+        metavar="NAME",
+        help=f"time training steps instead: any of {', '.join(training.CHOICES)} (default: all)",
+    )
     parser.add_argument("--output", type=pathlib.Path, default=pathlib.Path("benchmark-results"))
     options = parser.parse_args()
+    if options.training is not None and not all(map(importlib.util.find_spec, ("flax", "optax"))):
+        parser.error("--training needs Flax and Optax: pip install '.[examples]'")
+    if options.generated is None:
+        on_graphs = options.attention is not None or options.training is not None
+        options.generated = [
+            name
+            for name, (group, _) in matrices.GENERATED.items()
+            if group == "large" or not on_graphs
+        ]
     if options.scale is None:
         options.scale = 1 if jax.default_backend() == "gpu" else 0.01
     if not 1e-4 <= options.scale <= 1:
@@ -72,27 +101,45 @@ def plan_for(matrix: matrices.Matrix, options: argparse.Namespace) -> list[tuple
     ]
 
 
-def product_trials(
-    options: argparse.Namespace, build_ms: dict[str, float]
-) -> Iterator[list[Trial]]:
+def heading(matrix: matrices.Matrix) -> str:
+    return f"{matrix.name}: {matrix.shape[0]} x {matrix.shape[1]}, {len(matrix.indices)} entries"
+
+
+def product_tables(options: argparse.Namespace, build_ms: dict[str, float]) -> Iterator[Tables]:
     # Files are read first, so that a bad one stops the run before any timing.
     given = [matrices.read(path) for path in options.files]
     generated = (matrices.generate(name, options.scale) for name in options.generated)
     for matrix in itertools.chain(given, generated):
         build_ms[matrix.name] = construction_ms(matrix)
-        size = f"{matrix.shape[0]} x {matrix.shape[1]}, {len(matrix.indices)} entries"
-        print(f"\n{matrix.name}: {size}, built in {build_ms[matrix.name]:.3f} ms")
-        yield trials_on(matrix, plan_for(matrix, options))
+        built = f"built in {build_ms[matrix.name]:.3f} ms"
+        yield {f"{heading(matrix)}, {built}": trials_on(matrix, plan_for(matrix, options))}
 
 
-def reduction_trials(options: argparse.Namespace) -> Iterator[list[Trial]]:
-    for name in options.reductions or reductions.SUITES:
-        print(f"\n{name}")
-        yield reductions.SUITES[name](options.scale)
+def graph_tables(
+    options: argparse.Namespace, trials_of: Callable[..., list[Trial]], chosen: list[str]
+) -> Iterator[Tables]:
+    """The generated graphs together, then the files. These trials hold no operands yet."""
+    given = [matrices.read(path) for path in options.files]
+    generated = matrices.generate_together(options.generated, options.scale)
+    for group in (generated, given):
+        tables = {heading(matrix): trials_of(matrix, chosen) for matrix in group}
+        group.clear()
+        yield {title: trials for title, trials in tables.items() if trials}
+
+
+def all_tables(options: argparse.Namespace, build_ms: dict[str, float]) -> Iterator[Tables]:
+    if options.attention is not None:
+        return graph_tables(options, attention.trials_on, options.attention)
+    if options.training is not None:
+        return graph_tables(options, training.trials_on, options.training)
+    if options.reductions is not None:
+        names = options.reductions or reductions.SUITES
+        return ({name: reductions.SUITES[name](options.scale)} for name in names)
+    return product_tables(options, build_ms)
 
 
 def main() -> None:
-    options = parse_options()
+    options, start = parse_options(), time.perf_counter()
     options.output.mkdir(parents=True, exist_ok=True)
     platform, device = jax.default_backend(), jax.devices()[0].device_kind
     clock = KernelClock() if platform == "gpu" else WallClock()
@@ -104,20 +151,21 @@ def main() -> None:
     build_ms: dict[str, float] = {}
     setting = {"device": device, "jax": jax.__version__, "build": sparsered.build_info()}
     setting |= {"scale": options.scale, "dispatch_ms": dispatch, "build_ms": build_ms}
-    of_products = options.reductions is None
-    for trials in product_trials(options, build_ms) if of_products else reduction_trials(options):
-        measured = measure(trials, clock, bytes_per_ms)
-        trials.clear()  # so that their arrays are freed before the next are drawn
-        print(report.HEADER, *map(report.table_line, measured), sep="\n", flush=True)
-        rows += measured
-        cases = [dataclasses.asdict(row) | {"ratio": row.ratio} for row in rows]
-        (options.output / "results.json").write_text(
-            json.dumps(setting | {"cases": cases}, indent=1)
-        )
+    for tables in all_tables(options, build_ms):
+        results = measure(list(tables.values()), clock, bytes_per_ms)
+        for title, measured in zip(tables, results, strict=True):
+            print(f"\n{title} (after {time.perf_counter() - start:.0f} s)")
+            print(report.HEADER, *map(report.table_line, measured), sep="\n", flush=True)
+            rows += measured
+            cases = [dataclasses.asdict(row) | {"ratio": row.ratio} for row in rows]
+            (options.output / "results.json").write_text(
+                json.dumps(setting | {"cases": cases}, indent=1)
+            )
+        tables.clear()  # so that their arrays are freed before the next are drawn
 
     targets = [
         target
-        for target in TARGETS + reductions.TARGETS
+        for target in TARGETS + reductions.TARGETS + attention.TARGETS + training.TARGETS
         if target.platform == platform and not options.sweep
     ]
     print("", *report.summary(rows, targets), sep="\n")
@@ -126,6 +174,8 @@ def main() -> None:
         print("No chart: it needs matplotlib and a peer that ran.")
     if any(row.disagrees for row in rows):
         raise SystemExit("Some results differ from every peer's.")
+    if any(row.failed for row in rows):
+        raise SystemExit("jax_sparsered did not run some cases.")
 
 
 if __name__ == "__main__":

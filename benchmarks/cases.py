@@ -2,14 +2,18 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 import jax_sparsered as sparsered
 from benchmarks.matrices import Matrix
+
+if TYPE_CHECKING:
+    from benchmarks.lazy import Lazy
 
 
 class Structure(NamedTuple):
@@ -73,6 +77,16 @@ class Scatter:
     cotangent: jax.Array  # like one reduction's result, or like the data for a softmax
 
 
+@dataclasses.dataclass(frozen=True)
+class Attention:
+    matrix: Matrix
+    kind: str
+    operands: tuple[str, ...]  # names in `dense`; the first has a row for each receiver
+    gradients: bool
+    graph: "Lazy"  # with its edges in row order
+    dense: "Lazy"
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def uniform(seed: int, shape: tuple[int, ...]) -> jax.Array:
     return jax.random.uniform(jax.random.key(seed), shape, jnp.float32, -1, 1)
@@ -94,6 +108,8 @@ class Run:
     wait: Callable[[Any], Any]  # for what `call` returned
     arrays: Callable[[Any], Sequence[Any]]  # what `call` returned, as arrays that JAX accepts
     temporary_bytes: int | None = None
+    needed_bytes: int = 0  # of JAX's free memory, checked just before the first call
+    result_shapes: Sequence[jax.ShapeDtypeStruct] = ()  # lets their comparison compile early
 
 
 class Trial(NamedTuple):
@@ -109,6 +125,9 @@ class Trial(NamedTuple):
     case: Any
     ours: Callable[[Any], Run]
     peers: Mapping[str, Callable[[Any], Run]]
+    variant: str = ""  # a shape of heads, or a model
+    inputs: tuple["Lazy", ...] = ()
+    allowed_bytes: int | None = None  # the target for our temporary memory
 
 
 class NotInstalled(Exception):
@@ -121,6 +140,11 @@ class Redundant(Exception):
 
 class CannotRun(Exception):
     """A peer does not support this case, or lacks the memory for it."""
+
+
+def host_bytes() -> int:
+    """What one contender may take on the CPU."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
 
 def jitted(function: Callable[..., Sequence[jax.Array]], *arguments: Any) -> Run:

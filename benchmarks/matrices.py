@@ -1,16 +1,19 @@
 """The generated suite, and matrices read from files."""
 
+import concurrent.futures
 import dataclasses
 import functools
 import pathlib
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.io
 import scipy.sparse
+
+import jax_sparsered as sparsered
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +25,10 @@ class Matrix:
     shape: tuple[int, int]
     indptr: jax.Array
     indices: jax.Array
+
+
+def graph_of(shape: tuple[int, int], indptr: jax.Array, indices: jax.Array) -> sparsered.Graph:
+    return sparsered.CSR((indices, indices, indptr), shape).graph
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +116,21 @@ def generate(name: str, scale: float) -> Matrix:
         rows, columns, side = draw(scale)
         indptr, indices = _compress(rows, columns, side)
     return Matrix(name, group, (side, side), indptr, indices[: int(np.asarray(indptr)[-1])])
+
+
+def generate_together(names: Sequence[str], scale: float) -> list[Matrix]:
+    """In threads, by way of the host: left among their temporaries, they would split memory."""
+
+    def on_host(name: str) -> Matrix:
+        return _moved(jax.device_get, generate(name, scale))
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        drawn = list(pool.map(on_host, names))
+    return [_moved(jax.device_put, matrix) for matrix in drawn]
+
+
+def _moved(move: Callable[[jax.Array], jax.Array], matrix: Matrix) -> Matrix:
+    return dataclasses.replace(matrix, indptr=move(matrix.indptr), indices=move(matrix.indices))
 
 
 @functools.partial(jax.jit, static_argnums=2)

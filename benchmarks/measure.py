@@ -3,11 +3,12 @@
 import concurrent.futures
 import dataclasses
 import functools
+import itertools
 import math
 import os
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,15 +16,16 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_sparsered as sparsered
-from benchmarks.cases import CannotRun, NotInstalled, Redundant, Run, Trial, jitted
-from benchmarks.matrices import Matrix
+from benchmarks.cases import CannotRun, NotInstalled, Redundant, Run, Trial, host_bytes, jitted
+from benchmarks.matrices import Matrix, graph_of
 from benchmarks.timing import KernelClock, WallClock, wall_ms
 
 OURS = "jax_sparsered"
 # Preparing these allocates their results, so they wait for their turn.
-_PREPARED_LATE = ("cuSPARSE", "PyTorch", "MKL", "SciPy")
+_PREPARED_LATE = ("cuSPARSE", "PyTorch", "PyG", "MKL", "SciPy")
+_USABLE = 0.9  # of the free memory, since it may be in pieces
 
-# For each contender, a function that gives its Run, or the Outcome of a peer that has none.
+# For each contender, a function that gives its Run, or an Outcome if it has none.
 Lineup = dict[str, Callable[[], Any]]
 
 
@@ -34,6 +36,10 @@ class Outcome:
     temporary_bytes: int | None = None
     cannot_run: str | None = None
     not_installed: str | None = None
+
+    @property
+    def out_of_memory(self) -> bool:
+        return "out of memory" in (self.cannot_run or "").lower()
 
 
 @dataclasses.dataclass
@@ -47,6 +53,8 @@ class Row:
     floor_ms: float
     ours: Outcome
     peers: dict[str, Outcome]
+    variant: str = ""
+    allowed_bytes: int | None = None
 
     @property
     def best_peer(self) -> str | None:
@@ -59,6 +67,12 @@ class Row:
             return None
         theirs, ours = self.peers[self.best_peer].ms, self.ours.ms
         return theirs / ours if theirs and ours else None
+
+    @property
+    def failed(self) -> bool:
+        """Whether ours did not run, unless the case was too large and no peer ran either."""
+        too_large = self.ours.out_of_memory and self.best_peer is None
+        return bool(self.ours.cannot_run) and not too_large
 
     @property
     def disagrees(self) -> bool:
@@ -99,15 +113,36 @@ def dispatch_ms() -> dict[str, float]:
 
 
 def measure(
-    trials: Sequence[Trial], clock: KernelClock | WallClock, bytes_per_ms: float
-) -> list[Row]:
+    tables: Sequence[Sequence[Trial]], clock: KernelClock | WallClock, bytes_per_ms: float
+) -> Iterator[list[Row]]:
+    """Compiles for all the tables at once, then times one after another."""
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:  # for XLA's compiler
-        lineups = [_lineup(pool, trial) for trial in trials]
+        for lazy in {lazy for trials in tables for trial in trials for lazy in trial.inputs}:
+            pool.submit(lazy.compile)
+        lineups = [[_lineup(pool, trial) for trial in trials] for trials in tables]
+        _compile_comparisons(pool, itertools.chain(*lineups))
+    for trials in tables:
+        yield _table(trials, lineups.pop(0), clock, bytes_per_ms)
+
+
+def _table(
+    trials: Sequence[Trial],
+    lineups: Sequence[Lineup],
+    clock: KernelClock | WallClock,
+    bytes_per_ms: float,
+) -> list[Row]:
     rows, timed = [], list[Outcome]()
+    last_uses = {lazy: place for place, trial in enumerate(trials) for lazy in trial.inputs}
     with clock.session() as times:
-        for trial, lineup in zip(trials, lineups, strict=True):
+        for place, (trial, lineup) in enumerate(zip(trials, lineups, strict=True)):
+            for lazy in trial.inputs:
+                lazy.get()
             outcomes, floor_ms = _compete(lineup, clock, timed), trial.moved_bytes / bytes_per_ms
-            rows.append(Row(*trial[:6], floor_ms, outcomes.pop(OURS), outcomes))
+            results = (floor_ms, outcomes.pop(OURS), outcomes)
+            rows.append(Row(*trial[:6], *results, trial.variant, trial.allowed_bytes))
+            for lazy in trial.inputs:
+                if last_uses[lazy] == place:
+                    lazy.free()
     for outcome, ms in zip(timed, times, strict=True):
         outcome.ms = ms
     return rows
@@ -115,22 +150,34 @@ def measure(
 
 def construction_ms(matrix: Matrix) -> float:
     def leaves(indices: jax.Array, indptr: jax.Array) -> list[jax.Array]:
-        return jax.tree.leaves(sparsered.CSR((indices, indices, indptr), matrix.shape).graph)
+        return jax.tree.leaves(graph_of(matrix.shape, indptr, indices))
 
     run = jitted(leaves, matrix.indices, matrix.indptr)
     return statistics.median(wall_ms(run) for _ in range(7))
 
 
 def _lineup(pool: concurrent.futures.Executor, trial: Trial) -> Lineup:
-    lineup: Lineup = {OURS: pool.submit(trial.ours, trial.case).result}
+    lineup: Lineup = {OURS: pool.submit(_unless_absent, trial.ours, trial.case).result}
     for label, peer in trial.peers.items():
         prepare = functools.partial(_unless_absent, peer, trial.case)
         lineup[label] = prepare if label.startswith(_PREPARED_LATE) else pool.submit(prepare).result
     return lineup
 
 
+def _compile_comparisons(pool: concurrent.futures.Executor, lineups: Iterable[Lineup]) -> None:
+    runs = [lineup[OURS]() for lineup in lineups]
+    results = [result for run in runs if isinstance(run, Run) for result in run.result_shapes]
+    for form in {(result.shape, result.dtype) for result in results}:
+        pool.submit(_comparison, form, form)
+
+
+def _free_bytes() -> int:
+    pool = jax.devices()[0].memory_stats() or {}
+    return pool["bytes_limit"] - pool["bytes_in_use"] if pool.get("bytes_limit") else host_bytes()
+
+
 def _unless_absent(step: Callable[..., Any], *arguments: Any) -> Any:
-    """A peer's failure as an Outcome, since an exception's frames would keep arrays alive."""
+    """A contender's failure as an Outcome, since an exception's frames would keep arrays alive."""
     try:
         return step(*arguments)
     except NotInstalled as error:
@@ -147,6 +194,12 @@ def _compete(
     expected: list[jax.Array] = []
 
     def enter(run: Run) -> Outcome:
+        # An allocation that fails takes many seconds to give up.
+        if (free := _USABLE * _free_bytes()) < run.needed_bytes:
+            sizes = f"needs {run.needed_bytes / 1e9:.0f} GB of {free / 1e9:.0f}"
+            return Outcome(
+                temporary_bytes=run.temporary_bytes, cannot_run=f"out of memory: {sizes}"
+            )
         start = time.perf_counter()
         run.wait(out := run.call())
         first_ms = (time.perf_counter() - start) * 1e3
@@ -162,15 +215,22 @@ def _compete(
         timed.append(outcome)
         return outcome
 
-    outcomes = {OURS: enter(lineup.pop(OURS)())}
-    for label, prepare in lineup.items():
-        peer = prepare()
-        outcomes[label] = peer if isinstance(peer, Outcome) else _unless_absent(enter, peer)
-    return outcomes
+    def outcome_of(run: Run | Outcome) -> Outcome:
+        return run if isinstance(run, Outcome) else _unless_absent(enter, run)
+
+    return {label: outcome_of(prepare()) for label, prepare in lineup.items()}
 
 
-@jax.jit
-def _difference(theirs: jax.Array, ours: jax.Array) -> jax.Array:
+def _difference(*pair: Any) -> jax.Array:
+    return _comparison(*((x.shape, x.dtype) for x in pair))(*pair)
+
+
+@functools.cache
+def _comparison(*forms: tuple[tuple[int, ...], Any]) -> Callable[..., jax.Array]:
+    return jax.jit(_relative_norm).lower(*(jax.ShapeDtypeStruct(*form) for form in forms)).compile()
+
+
+def _relative_norm(theirs: jax.Array, ours: jax.Array) -> jax.Array:
     theirs, ours = (x.ravel().astype(jnp.float32) for x in (theirs, ours))
     theirs = jnp.where(jnp.isinf(theirs), 0, theirs)  # which is a peer's extreme of no entries
     return jnp.linalg.norm(theirs - ours) / jnp.linalg.norm(ours)

@@ -131,8 +131,7 @@ def _dense_suite(scale: float) -> list[Trial]:
 
 def _graph_suite(name: str, scale: float) -> list[Trial]:
     matrix = matrices.generate(name, scale)
-    build = jax.jit(lambda *arrays: sparsered.CSR((arrays[0], *arrays), matrix.shape).graph)
-    graph = build(matrix.indices, matrix.indptr)
+    graph = jax.jit(partial(matrices.graph_of, matrix.shape))(matrix.indptr, matrix.indices)
     logits, nodes = (graph.num_edges, 8), (graph.shape[0], 128)
     edges = Scatter(uniform(0, logits), graph.receivers, nodes[0], True, uniform(1, logits))
     x, y = uniform(0, nodes), uniform(1, nodes)

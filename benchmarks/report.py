@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from benchmarks.measure import Row
-from benchmarks.workloads import Target
+from benchmarks.workloads import GRAPHS, Target
 
 HEADER = (
     f"{'workload':<17}{'width':>8} {'dtype':<9}{'ours ms':>9}{'peer ms':>10}{'ratio':>7}"
@@ -16,13 +16,17 @@ HEADER = (
 
 
 def table_line(row: Row) -> str:
+    too_large = ", ".join(name for name, peer in row.peers.items() if peer.out_of_memory)
+    ours_ms = row.ours.ms or math.nan
     peer_ms = row.peers[row.best_peer].ms if row.best_peer else math.nan
     return (
-        f"{row.workload:<17}{row.width:>8} {row.dtype:<9}{row.ours.ms:>9.4f}{peer_ms:>10.4f}"
-        f"{row.ratio or math.nan:>7.2f}{row.floor_ms:>10.4f}"
+        f"{row.workload:<17}{row.variant or row.width:>8} {row.dtype:<9}{ours_ms:>9.4f}"
+        f"{peer_ms:>10.4f}{row.ratio or math.nan:>7.2f}{row.floor_ms:>10.4f}"
         f"{(row.ours.temporary_bytes or 0) / 1e6:>9.1f}  {row.best_peer or 'none ran'}"
         f"{f' ({row.matrix})' if row.group == 'cliff' else ''}"
+        f"{f'; out of memory: {too_large}' if too_large else ''}"
         f"{'  RESULTS DIFFER' if row.disagrees else ''}"
+        f"{f'  OURS DID NOT RUN: {row.ours.cannot_run}' if row.ours.cannot_run else ''}"
     )
 
 
@@ -31,25 +35,48 @@ def summary(rows: Sequence[Row], targets: Sequence[Target]) -> Iterator[str]:
         for group in dict.fromkeys(row.group for row in rows):
             if chosen := _select(rows, workload, [group]):
                 yield f"{workload} on {group}: {_ratios(chosen)}"
+    for workload, variant in dict.fromkeys((row.workload, row.variant) for row in rows):
+        chosen = [row for row in _select(rows, workload, GRAPHS) if row.variant == variant]
+        if variant and chosen:
+            yield f"{workload}, {variant}: {_ratios(chosen)}"
     for target in targets:
-        chosen = _select(rows, target.workload, target.groups)
-        if target.widths:
-            chosen = [row for row in chosen if row.width in target.widths]
-        if not chosen:
-            continue
-        reached = min(row.ratio or 0 for row in chosen) if target.widths else _mean(chosen)
-        verdict = "met" if reached >= target.ratio else "MISSED"
-        if absent := set(target.groups) - {row.group for row in chosen}:
-            verdict = f"not counted, without {' or '.join(sorted(absent))} matrices"
-        if any(peer.not_installed for row in chosen for peer in row.peers.values()):
-            verdict = "not counted, since a peer was skipped"
-        goal = f"target {target.ratio}x for {target.workload} on {' + '.join(target.groups)}"
-        scope = f", each case at widths {list(target.widths)}" if target.widths else ""
-        yield f"{goal}{scope}: {reached:.2f}x, {verdict}"
+        yield from _verdict(rows, target)
     yield from _segment_cliffs(rows)
     yield from _width_cliffs(rows)
     yield from _temporary_memory(rows)
+    yield from _memory_verdicts(rows)
     yield from _absent_peers(rows)
+
+
+def _verdict(rows: Sequence[Row], target: Target) -> Iterator[str]:
+    covered = [
+        row
+        for row in rows
+        if row.workload == target.workload
+        and row.group in target.groups
+        and (row.width in target.widths or not target.widths)
+        and (row.variant in target.variants or not target.variants)
+    ]
+    if not (chosen := [row for row in covered if row.ratio]):
+        return
+    each_case = target.each_case or bool(target.widths)
+    reached = min(row.ratio or 0 for row in chosen) if each_case else _mean(chosen)
+    verdict = "met" if reached >= target.ratio else "MISSED"
+    if absent := set(target.variants) - {row.variant for row in covered}:
+        verdict = f"not counted, without {' or '.join(sorted(absent))}"
+    if absent := set(target.groups) - {row.group for row in chosen}:
+        verdict = f"not counted, without {' or '.join(sorted(absent))} matrices"
+    if any(peer.not_installed for row in chosen for peer in row.peers.values()):
+        verdict = "not counted, since a peer was skipped"
+    if any(row.failed for row in covered):
+        verdict = "MISSED, since ours did not always run"
+    if left_out := [_label(row) for row in covered if row.peers and not row.best_peer]:
+        verdict += f" (no peer ran {'; '.join(left_out)})"
+    goal = f"target {target.ratio}x for {target.workload} on {' + '.join(target.groups)}"
+    goal += ", each case" if each_case else ""
+    goal += f" at widths {list(target.widths)}" if target.widths else ""
+    goal += f" at {', '.join(target.variants)}" if target.variants else ""
+    yield f"{goal}: {reached:.2f}x, {verdict}"
 
 
 def _select(rows: Sequence[Row], workload: str, groups: Sequence[str]) -> list[Row]:
@@ -61,7 +88,7 @@ def _mean(rows: Sequence[Row]) -> float:
 
 
 def _label(row: Row) -> str:
-    return f"{row.matrix}, {row.width} x {row.dtype}"
+    return f"{row.matrix}, {row.variant or f'{row.width} x {row.dtype}'}"
 
 
 def _ratios(rows: Sequence[Row]) -> str:
@@ -102,6 +129,20 @@ def _temporary_memory(rows: Sequence[Row]) -> Iterator[str]:
     if per_entry:
         yield "most temporary memory with gradients: {:.1f} bytes an entry ({})".format(
             *max(per_entry)
+        )
+
+
+def _memory_verdicts(rows: Sequence[Row]) -> Iterator[str]:
+    shares: dict[str, list[tuple[float, str]]] = {}
+    for row in rows:
+        if row.allowed_bytes and row.ours.temporary_bytes is not None:
+            share = row.ours.temporary_bytes / row.allowed_bytes
+            shares.setdefault(row.workload, []).append((share, _label(row)))
+    for workload, cases in shares.items():
+        share, label = max(cases)
+        yield (
+            f"target for the temporary memory of {workload}, 4 bytes an edge plus four node-sized "
+            f"arrays: at most {share:.2f} of that ({label}), {'met' if share < 1 else 'MISSED'}"
         )
 
 

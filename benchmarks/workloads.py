@@ -14,6 +14,7 @@ from benchmarks.peers import cusparse, plain_jax, pytorch, scipy_sparse
 Contender = Callable[[Case], Run]
 
 SUITE = ("real", "large", "awkward")
+GRAPHS = ("real", "large")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Target:
     groups: tuple[str, ...]
     ratio: float
     widths: tuple[int, ...] = ()  # if any are given, each case at these must reach it
+    variants: tuple[str, ...] = ()  # if any are given, only these count, and all must be there
+    each_case: bool = False  # whether the worst case must reach it
 
 
 def _jax_forms(gradients: int) -> dict[str, Contender]:

@@ -1,15 +1,19 @@
 """The benchmark harness, on inputs too small to be worth timing."""
 
+import contextlib
 import dataclasses
 import gzip
+import importlib.util
 import json
 
+import jax
 import numpy as np
 import pytest
 import scipy.sparse
 
-from benchmarks import matrices, report
+from benchmarks import attention, matrices, measure, models, report, sampling, training
 from benchmarks.measure import Outcome, Row
+from benchmarks.peers import pyg
 from benchmarks.workloads import Target
 from tests.reference import run_python
 
@@ -20,6 +24,53 @@ GENERAL = "%%MatrixMarket matrix coordinate real general\n% a\n3 3 4\n3 3 1\n1 2
 def row(ratio, **peers):
     peers |= {"fast": Outcome(ms=ratio, difference=0), "slow": Outcome(ms=99, difference=0)}
     return Row("m", "real", 10, "csrmm", 32, "float32", 0.1, Outcome(ms=1), peers)
+
+
+needs_pyg = pytest.mark.skipif(
+    not importlib.util.find_spec("torch_geometric"), reason="PyTorch Geometric is not installed"
+)
+
+
+class NoClock:
+    @contextlib.contextmanager
+    def session(self):
+        self.times = []
+        yield self.times
+
+    def time(self, run, rough_ms):
+        self.times.append(rough_ms)
+
+
+def measured(trials):
+    return next(measure.measure([trials], NoClock(), 1))
+
+
+def assert_every_peer_agrees(rows):
+    for each in rows:
+        assert each.ours.ms
+        assert each.peers["JAX"].ms
+        for name, peer in each.peers.items():
+            assert not peer.cannot_run
+            tolerance = 1e-4 if each.dtype == "float32" else 2e-2
+            assert not peer.ms or peer.difference < tolerance, (each.workload, each.variant, name)
+
+
+def random_matrix(rows, columns):
+    """Directed, with a receiver that has no edges and one that has a single edge."""
+    dense = np.random.default_rng(0).random((rows, columns)) < 0.3
+    dense[3], dense[5] = False, np.arange(columns) == 7
+    a = scipy.sparse.csr_array(dense)
+    return matrices.Matrix("random", "real", a.shape, *jax.device_put((a.indptr, a.indices)))
+
+
+@pytest.fixture
+def small_suite(monkeypatch):
+    """Every peer, on two layers, with little time spent in the CPU's compiler."""
+    monkeypatch.setitem(attention.PEERS, "cpu", attention.PEERS["gpu"])
+    monkeypatch.setattr(models, "LAYERS", 2)
+    jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu")
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def test_a_run_prints_a_table_and_writes_its_results(tmp_path):
@@ -71,3 +122,67 @@ def test_a_result_that_no_peer_confirms_is_flagged():
     wrong = dataclasses.replace(row(1), peers={"peer": Outcome(ms=1, difference=0.5)})
     assert "RESULTS DIFFER" in report.table_line(wrong)
     assert "RESULTS DIFFER" not in report.table_line(row(1))
+
+
+def test_every_attention_agrees_with_every_peer(small_suite):
+    rows = measured(attention.trials_on(random_matrix(20, 30), ["8x16", "gradients"]))
+    assert [each.workload for each in rows] == [f"{kind}+gradients" for kind in attention.KINDS]
+    assert_every_peer_agrees(rows)
+
+
+@needs_pyg
+def test_pyg_runs_in_blocks_what_would_fit_the_whole_device(small_suite, monkeypatch):
+    matrix = random_matrix(20, 30)
+    edge_array = len(matrix.indices) * 128 * 4
+    monkeypatch.setattr(pyg, "memory", lambda: (edge_array, 4 * edge_array))
+    rows = measured(attention.trials_on(matrix, ["gat", "1x128"]))
+    assert_every_peer_agrees(rows)
+    assert all(peer.ms for each in rows for peer in each.peers.values())
+
+
+def test_a_contender_that_cannot_fit_is_reported_and_not_run(small_suite, monkeypatch):
+    monkeypatch.setattr(pyg, "memory", lambda: (1, 1))
+    monkeypatch.setattr(measure, "_free_bytes", lambda: 1)
+    (large,) = measured(attention.trials_on(random_matrix(20, 30), ["gat", "1x128", "forward"]))
+    assert not any(each.ms for each in (large.ours, *large.peers.values()))
+    assert "out of memory: JAX" in report.table_line(large)
+    assert not large.failed
+    assert dataclasses.replace(large, peers={"JAX": Outcome(ms=1)}).failed
+
+
+def test_every_model_takes_the_same_step_as_its_peers(small_suite):
+    rows = measured(training.trials_on(random_matrix(20, 20)))
+    assert [each.variant or each.workload for each in rows] == [*training.MODELS, "sampled step"]
+    assert_every_peer_agrees(rows)
+
+
+def test_training_skips_a_matrix_that_is_not_square(capsys):
+    assert training.trials_on(random_matrix(20, 30)) == []
+    assert "random is skipped" in capsys.readouterr().out
+
+
+def test_sampling_draws_distinct_neighbours_up_to_the_fan_out():
+    matrix = random_matrix(40, 40)
+    for block, fan_out in zip(sampling.sample(matrix), sampling.FAN_OUTS[::-1], strict=True):
+        edges = np.stack([block.receivers, block.senders], axis=1)
+        edges = edges[edges[:, 0] < block.num_receivers]
+        assert len(np.unique(edges, axis=0)) == len(edges) < len(block.senders)
+        assert (np.diff(block.receivers) >= 0).all()
+        expected = np.minimum(np.diff(matrix.indptr), fan_out)
+        assert sorted(np.bincount(edges[:, 0], minlength=40)) == sorted(expected)
+
+
+def test_the_floors_and_the_memory_target_go_by_the_worst_case():
+    def case(ratio, shape, temporary_bytes=1):
+        labels = {"group": "large", "workload": "dot+gradients", "variant": shape}
+        ours = Outcome(ms=1, temporary_bytes=temporary_bytes)
+        return dataclasses.replace(row(ratio), **labels, ours=ours, allowed_bytes=100)
+
+    def summary(*rows):
+        return "\n".join(report.summary(rows, attention.TARGETS))
+
+    text = summary(case(9, "8x16"), case(1.4, "8x16"), case(1.2, "4x64"), case(2, "1x128", 150))
+    assert "on large, each case at 8x16: 1.40x, MISSED" in text
+    assert "on large, each case at 4x64, 1x128: 1.20x, met" in text
+    assert "at most 1.50 of that (m, 1x128), MISSED" in text
+    assert "1.20x, not counted, without 1x128" in summary(case(1.2, "4x64"))

@@ -10,10 +10,10 @@ from benchmarks.cases import Run, Scatter, jitted, with_gradients
 from benchmarks.peers.plain_jax import take
 
 
-def _segment(name: str, data: jax.Array, ids: jax.Array, size: int, is_sorted: bool) -> jax.Array:
+def segment(name: str, data: jax.Array, ids: jax.Array, size: int, is_sorted: bool) -> jax.Array:
     if name == "mean":
-        count = _segment("sum", jnp.ones(len(ids)), ids, size, is_sorted)
-        return (_segment("sum", data, ids, size, is_sorted).T / jnp.maximum(count, 1)).T
+        count = segment("sum", jnp.ones(len(ids)), ids, size, is_sorted)
+        return (segment("sum", data, ids, size, is_sorted).T / jnp.maximum(count, 1)).T
     reduce = getattr(jax.ops, f"segment_{name}")
     return reduce(data, ids, size, indices_are_sorted=is_sorted, mode="promise_in_bounds")
 
@@ -21,7 +21,7 @@ def _segment(name: str, data: jax.Array, ids: jax.Array, size: int, is_sorted: b
 def scatter(names: tuple[str, ...], gradient: bool, case: Scatter) -> Run:
     def step(data: jax.Array, ids: jax.Array, cotangent: jax.Array) -> Any:
         def reduce(data: jax.Array) -> list[jax.Array]:
-            return [_segment(name, data, ids, case.num_segments, case.is_sorted) for name in names]
+            return [segment(name, data, ids, case.num_segments, case.is_sorted) for name in names]
 
         return with_gradients(reduce, [cotangent] * len(names), data) if gradient else reduce(data)
 
@@ -37,7 +37,7 @@ def softmax(gradient: bool, case: Scatter) -> Run:
 
     def step(logits: jax.Array, ids: jax.Array, cotangent: jax.Array) -> list[jax.Array]:
         def spread(name: str, data: jax.Array) -> jax.Array:
-            return take(_segment(name, data, ids, case.num_segments, True), ids, is_sorted=True)
+            return take(segment(name, data, ids, case.num_segments, True), ids, is_sorted=True)
 
         exponentials = jnp.exp(logits - spread("max", logits))
         out = exponentials / spread("sum", exponentials)
@@ -48,7 +48,7 @@ def softmax(gradient: bool, case: Scatter) -> Run:
 
 def maximum(operands: tuple[Any, ...]) -> Run:
     def peaks(rows: jax.Array, columns: jax.Array, x: jax.Array) -> jax.Array:
-        return _segment("max", take(x, columns), rows, len(x), True)
+        return segment("max", take(x, columns), rows, len(x), True)
 
     graph, x, y = operands
     return jitted(

@@ -23,7 +23,7 @@ def take(x: jax.Array, ids: jax.Array, is_sorted: bool = False) -> jax.Array:
     return x.at[ids].get(mode="promise_in_bounds", indices_are_sorted=is_sorted)
 
 
-def _segment_product(
+def segment_product(
     size: int, widen: bool, structure: Any, x: jax.Array, values: jax.Array
 ) -> jax.Array:
     rows, columns = structure
@@ -40,7 +40,7 @@ def segment_sum(case: Case, widen: bool = False) -> Product:
     """``widen`` adds in float32, which is more accurate and can be faster in half precision."""
     if widen and case.x.dtype.itemsize >= 4:
         raise Redundant
-    product = functools.partial(_segment_product, case.matrix.shape[0], widen)
+    product = functools.partial(segment_product, case.matrix.shape[0], widen)
     return product, (case.structure.rows, case.matrix.indices)
 
 
@@ -69,7 +69,7 @@ def differentiated(form: Callable[[Case], Product], gradients: int, case: Case) 
 def sorted_transpose(case: Case, widen: bool = False) -> Run:
     """dx as a second sorted product, with the values permuted outside the clock."""
     forward, structure = segment_sum(case, widen)
-    backward = functools.partial(_segment_product, case.matrix.shape[1], widen)
+    backward = functools.partial(segment_product, case.matrix.shape[1], widen)
     transpose = (case.structure.transpose_rows, case.structure.transpose_columns)
     return jitted(
         lambda first, second: [forward(*first), backward(*second)],

@@ -27,21 +27,26 @@ def _operands(case: Case) -> tuple[Any, Any, Any]:
     return torch.sparse_csr_tensor(*compressed, size=case.matrix.shape), x, y
 
 
-def torch_run(call: Callable[[], list[Any]]) -> Run:
+def guarded(call: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return call(*arguments)
+    except RuntimeError as error:
+        reason = str(error).splitlines()[0]
+    # Only now has the exception let go of its frames, and so of their tensors.
+    import_torch().cuda.empty_cache()
+    raise CannotRun("out of memory beside JAX" if "out of memory" in reason else reason)
+
+
+def _jax_arrays(tensors: list[Any]) -> list[jax.Array]:
+    strided = import_torch().strided
+    dense = (t.detach() if t.layout == strided else t.detach().values() for t in tensors)
+    return [jax.dlpack.from_dlpack(tensor.contiguous()) for tensor in dense]
+
+
+def torch_run(call: Callable[[], list[Any]], arrays: Callable[..., Any] = _jax_arrays) -> Run:
     torch = import_torch()
-
-    def guarded() -> list[Any]:
-        try:
-            return call()
-        except RuntimeError as error:
-            raise CannotRun(str(error).splitlines()[0]) from None
-
-    def arrays(tensors: list[Any]) -> list[jax.Array]:
-        dense = (t.detach() if t.layout == torch.strided else t.detach().values() for t in tensors)
-        return [jax.dlpack.from_dlpack(tensor.contiguous()) for tensor in dense]
-
     on_gpu = jax.default_backend() == "gpu"
-    return Run(guarded, lambda _: on_gpu and torch.cuda.synchronize(), arrays)
+    return Run(lambda: guarded(call), lambda _: on_gpu and torch.cuda.synchronize(), arrays)
 
 
 def mkl(case: Case) -> Run:
