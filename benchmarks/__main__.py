@@ -18,7 +18,8 @@ import jax
 import jax_sparsered as sparsered
 from benchmarks import attention, matrices, reductions, report, training
 from benchmarks.cases import Trial
-from benchmarks.measure import Row, construction_ms, copy_bytes_per_ms, dispatch_ms, measure
+from benchmarks.measure import construction_ms, copy_bytes_per_ms, dispatch_ms, measure
+from benchmarks.results import Row
 from benchmarks.timing import KernelClock, WallClock
 from benchmarks.workloads import TARGETS, WORKLOADS, trials_on
 

@@ -1,7 +1,6 @@
 """Runs every contender in some trials, checking results while it times them."""
 
 import concurrent.futures
-import dataclasses
 import functools
 import itertools
 import math
@@ -18,6 +17,7 @@ import numpy as np
 import jax_sparsered as sparsered
 from benchmarks.cases import CannotRun, NotInstalled, Redundant, Run, Trial, host_bytes, jitted
 from benchmarks.matrices import Matrix, graph_of
+from benchmarks.results import Outcome, Row, difference, flat_comparison
 from benchmarks.timing import KernelClock, WallClock, wall_ms
 
 OURS = "jax_sparsered"
@@ -27,61 +27,6 @@ _USABLE = 0.9  # of the free memory, since it may be in pieces
 
 # For each contender, a function that gives its Run, or an Outcome if it has none.
 Lineup = dict[str, Callable[[], Any]]
-
-
-@dataclasses.dataclass
-class Outcome:
-    ms: float | None = None
-    difference: float | None = None  # the norm of (this result - ours), relative to ours
-    temporary_bytes: int | None = None
-    cannot_run: str | None = None
-    not_installed: str | None = None
-
-    @property
-    def out_of_memory(self) -> bool:
-        return "out of memory" in (self.cannot_run or "").lower()
-
-
-@dataclasses.dataclass
-class Row:
-    matrix: str
-    group: str
-    entries: int
-    workload: str
-    width: int
-    dtype: str
-    floor_ms: float
-    ours: Outcome
-    peers: dict[str, Outcome]
-    variant: str = ""
-    allowed_bytes: int | None = None
-
-    @property
-    def best_peer(self) -> str | None:
-        times = {name: peer.ms for name, peer in self.peers.items() if peer.ms is not None}
-        return min(times, key=times.__getitem__, default=None)
-
-    @property
-    def ratio(self) -> float | None:
-        if self.best_peer is None:
-            return None
-        theirs, ours = self.peers[self.best_peer].ms, self.ours.ms
-        return theirs / ours if theirs and ours else None
-
-    @property
-    def failed(self) -> bool:
-        """Whether ours did not run, unless the case was too large and no peer ran either."""
-        too_large = self.ours.out_of_memory and self.best_peer is None
-        return bool(self.ours.cannot_run) and not too_large
-
-    @property
-    def disagrees(self) -> bool:
-        """Peers may round badly, so one that confirms our result is enough."""
-        differences = [
-            peer.difference for peer in self.peers.values() if peer.difference is not None
-        ]
-        tolerance = 1e-4 if self.dtype == "float32" else 2e-2
-        return bool(differences) and not any(each < tolerance for each in differences)
 
 
 def copy_bytes_per_ms(clock: KernelClock | WallClock) -> float:
@@ -167,8 +112,8 @@ def _lineup(pool: concurrent.futures.Executor, trial: Trial) -> Lineup:
 def _compile_comparisons(pool: concurrent.futures.Executor, lineups: Iterable[Lineup]) -> None:
     runs = [lineup[OURS]() for lineup in lineups]
     results = [result for run in runs if isinstance(run, Run) for result in run.result_shapes]
-    for form in {(result.shape, result.dtype) for result in results}:
-        pool.submit(_comparison, form, form)
+    for form in {(result.size, result.dtype) for result in results}:
+        pool.submit(flat_comparison, *form)
 
 
 def _free_bytes() -> int:
@@ -206,7 +151,7 @@ def _compete(
         outcome = Outcome(temporary_bytes=run.temporary_bytes)
         if expected:
             pairs = zip(run.arrays(out), expected, strict=True)
-            differences = [float(_difference(*pair)) for pair in pairs]
+            differences = [difference(*pair) for pair in pairs]
             outcome.difference = max(math.inf if math.isnan(x) else x for x in differences)
         else:
             expected.extend(run.arrays(out))
@@ -219,18 +164,3 @@ def _compete(
         return run if isinstance(run, Outcome) else _unless_absent(enter, run)
 
     return {label: outcome_of(prepare()) for label, prepare in lineup.items()}
-
-
-def _difference(*pair: Any) -> jax.Array:
-    return _comparison(*((x.shape, x.dtype) for x in pair))(*pair)
-
-
-@functools.cache
-def _comparison(*forms: tuple[tuple[int, ...], Any]) -> Callable[..., jax.Array]:
-    return jax.jit(_relative_norm).lower(*(jax.ShapeDtypeStruct(*form) for form in forms)).compile()
-
-
-def _relative_norm(theirs: jax.Array, ours: jax.Array) -> jax.Array:
-    theirs, ours = (x.ravel().astype(jnp.float32) for x in (theirs, ours))
-    theirs = jnp.where(jnp.isinf(theirs), 0, theirs)  # which is a peer's extreme of no entries
-    return jnp.linalg.norm(theirs - ours) / jnp.linalg.norm(ours)

@@ -6,7 +6,7 @@ import pathlib
 import statistics
 from collections.abc import Iterator, Sequence
 
-from benchmarks.measure import Row
+from benchmarks.results import Row
 from benchmarks.workloads import GRAPHS, Target
 
 HEADER = (

@@ -12,8 +12,8 @@ import pytest
 import scipy.sparse
 
 from benchmarks import attention, matrices, measure, models, report, sampling, training
-from benchmarks.measure import Outcome, Row
 from benchmarks.peers import pyg
+from benchmarks.results import Outcome, Row
 from benchmarks.workloads import Target
 from tests.reference import run_python
 
@@ -68,6 +68,7 @@ def small_suite(monkeypatch):
     """Every peer, on two layers, with little time spent in the CPU's compiler."""
     monkeypatch.setitem(attention.PEERS, "cpu", attention.PEERS["gpu"])
     monkeypatch.setattr(models, "LAYERS", 2)
+    monkeypatch.setattr(sampling, "FAN_OUTS", (10, 5))
     jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu")
     yield
     jax.config.update("jax_disable_most_optimizations", False)

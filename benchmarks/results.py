@@ -1,0 +1,83 @@
+"""What was measured, and how far the contenders' results differ."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+@dataclasses.dataclass
+class Outcome:
+    ms: float | None = None
+    difference: float | None = None  # the norm of (this result - ours), relative to ours
+    temporary_bytes: int | None = None
+    cannot_run: str | None = None
+    not_installed: str | None = None
+
+    @property
+    def out_of_memory(self) -> bool:
+        return "out of memory" in (self.cannot_run or "").lower()
+
+
+@dataclasses.dataclass
+class Row:
+    matrix: str
+    group: str
+    entries: int
+    workload: str
+    width: int
+    dtype: str
+    floor_ms: float
+    ours: Outcome
+    peers: dict[str, Outcome]
+    variant: str = ""
+    allowed_bytes: int | None = None
+
+    @property
+    def best_peer(self) -> str | None:
+        times = {name: peer.ms for name, peer in self.peers.items() if peer.ms is not None}
+        return min(times, key=times.__getitem__, default=None)
+
+    @property
+    def ratio(self) -> float | None:
+        if self.best_peer is None:
+            return None
+        theirs, ours = self.peers[self.best_peer].ms, self.ours.ms
+        return theirs / ours if theirs and ours else None
+
+    @property
+    def failed(self) -> bool:
+        """Whether ours did not run, unless the case was too large and no peer ran either."""
+        too_large = self.ours.out_of_memory and self.best_peer is None
+        return bool(self.ours.cannot_run) and not too_large
+
+    @property
+    def disagrees(self) -> bool:
+        """Peers may round badly, so one that confirms our result is enough."""
+        differences = [
+            peer.difference for peer in self.peers.values() if peer.difference is not None
+        ]
+        tolerance = 1e-4 if self.dtype == "float32" else 2e-2
+        return bool(differences) and not any(each < tolerance for each in differences)
+
+
+def difference(theirs: Any, ours: Any) -> float:
+    is_flat = ours.ndim == 1 and (theirs.shape, theirs.dtype) == (ours.shape, ours.dtype)
+    compare = flat_comparison(ours.size, ours.dtype) if is_flat else _relative_norm
+    return float(compare(theirs, ours))
+
+
+@functools.cache
+def flat_comparison(size: int, dtype: Any) -> Callable[..., jax.Array]:
+    """Calling this early, from any thread, takes its compilation out of the timing's way."""
+    return _relative_norm.lower(*[jax.ShapeDtypeStruct((size,), dtype)] * 2).compile()
+
+
+@jax.jit
+def _relative_norm(theirs: jax.Array, ours: jax.Array) -> jax.Array:
+    theirs, ours = (x.ravel().astype(jnp.float32) for x in (theirs, ours))
+    theirs = jnp.where(jnp.isinf(theirs), 0, theirs)  # which is a peer's extreme of no entries
+    return jnp.linalg.norm(theirs - ours) / jnp.linalg.norm(ours)
