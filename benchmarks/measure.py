@@ -1,13 +1,13 @@
 """Runs every contender in some trials, checking results while it times them."""
 
 import concurrent.futures
-import dataclasses
 import functools
+import itertools
 import math
 import os
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,59 +15,18 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_sparsered as sparsered
-from benchmarks.cases import CannotRun, NotInstalled, Redundant, Run, Trial, jitted
-from benchmarks.matrices import Matrix
+from benchmarks.cases import CannotRun, NotInstalled, Redundant, Run, Trial, host_bytes, jitted
+from benchmarks.matrices import Matrix, graph_of
+from benchmarks.results import Outcome, Row, difference, flat_comparison
 from benchmarks.timing import KernelClock, WallClock, wall_ms
 
 OURS = "jax_sparsered"
 # Preparing these allocates their results, so they wait for their turn.
-_PREPARED_LATE = ("cuSPARSE", "PyTorch", "MKL", "SciPy")
+_PREPARED_LATE = ("cuSPARSE", "PyTorch", "PyG", "MKL", "SciPy")
+_USABLE = 0.9  # of the free memory, since it may be in pieces
 
-# For each contender, a function that gives its Run, or the Outcome of a peer that has none.
+# For each contender, a function that gives its Run, or an Outcome if it has none.
 Lineup = dict[str, Callable[[], Any]]
-
-
-@dataclasses.dataclass
-class Outcome:
-    ms: float | None = None
-    difference: float | None = None  # the norm of (this result - ours), relative to ours
-    temporary_bytes: int | None = None
-    cannot_run: str | None = None
-    not_installed: str | None = None
-
-
-@dataclasses.dataclass
-class Row:
-    matrix: str
-    group: str
-    entries: int
-    workload: str
-    width: int
-    dtype: str
-    floor_ms: float
-    ours: Outcome
-    peers: dict[str, Outcome]
-
-    @property
-    def best_peer(self) -> str | None:
-        times = {name: peer.ms for name, peer in self.peers.items() if peer.ms is not None}
-        return min(times, key=times.__getitem__, default=None)
-
-    @property
-    def ratio(self) -> float | None:
-        if self.best_peer is None:
-            return None
-        theirs, ours = self.peers[self.best_peer].ms, self.ours.ms
-        return theirs / ours if theirs and ours else None
-
-    @property
-    def disagrees(self) -> bool:
-        """Peers may round badly, so one that confirms our result is enough."""
-        differences = [
-            peer.difference for peer in self.peers.values() if peer.difference is not None
-        ]
-        tolerance = 1e-4 if self.dtype == "float32" else 2e-2
-        return bool(differences) and not any(each < tolerance for each in differences)
 
 
 def copy_bytes_per_ms(clock: KernelClock | WallClock) -> float:
@@ -99,15 +58,36 @@ def dispatch_ms() -> dict[str, float]:
 
 
 def measure(
-    trials: Sequence[Trial], clock: KernelClock | WallClock, bytes_per_ms: float
-) -> list[Row]:
+    tables: Sequence[Sequence[Trial]], clock: KernelClock | WallClock, bytes_per_ms: float
+) -> Iterator[list[Row]]:
+    """Compiles for all the tables at once, then times one after another."""
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:  # for XLA's compiler
-        lineups = [_lineup(pool, trial) for trial in trials]
+        for lazy in {lazy for trials in tables for trial in trials for lazy in trial.inputs}:
+            pool.submit(lazy.compile)
+        lineups = [[_lineup(pool, trial) for trial in trials] for trials in tables]
+        _compile_comparisons(pool, itertools.chain(*lineups))
+    for trials in tables:
+        yield _table(trials, lineups.pop(0), clock, bytes_per_ms)
+
+
+def _table(
+    trials: Sequence[Trial],
+    lineups: Sequence[Lineup],
+    clock: KernelClock | WallClock,
+    bytes_per_ms: float,
+) -> list[Row]:
     rows, timed = [], list[Outcome]()
+    last_uses = {lazy: place for place, trial in enumerate(trials) for lazy in trial.inputs}
     with clock.session() as times:
-        for trial, lineup in zip(trials, lineups, strict=True):
+        for place, (trial, lineup) in enumerate(zip(trials, lineups, strict=True)):
+            for lazy in trial.inputs:
+                lazy.get()
             outcomes, floor_ms = _compete(lineup, clock, timed), trial.moved_bytes / bytes_per_ms
-            rows.append(Row(*trial[:6], floor_ms, outcomes.pop(OURS), outcomes))
+            results = (floor_ms, outcomes.pop(OURS), outcomes)
+            rows.append(Row(*trial[:6], *results, trial.variant, trial.allowed_bytes))
+            for lazy in trial.inputs:
+                if last_uses[lazy] == place:
+                    lazy.free()
     for outcome, ms in zip(timed, times, strict=True):
         outcome.ms = ms
     return rows
@@ -115,22 +95,34 @@ def measure(
 
 def construction_ms(matrix: Matrix) -> float:
     def leaves(indices: jax.Array, indptr: jax.Array) -> list[jax.Array]:
-        return jax.tree.leaves(sparsered.CSR((indices, indices, indptr), matrix.shape).graph)
+        return jax.tree.leaves(graph_of(matrix.shape, indptr, indices))
 
     run = jitted(leaves, matrix.indices, matrix.indptr)
     return statistics.median(wall_ms(run) for _ in range(7))
 
 
 def _lineup(pool: concurrent.futures.Executor, trial: Trial) -> Lineup:
-    lineup: Lineup = {OURS: pool.submit(trial.ours, trial.case).result}
+    lineup: Lineup = {OURS: pool.submit(_unless_absent, trial.ours, trial.case).result}
     for label, peer in trial.peers.items():
         prepare = functools.partial(_unless_absent, peer, trial.case)
         lineup[label] = prepare if label.startswith(_PREPARED_LATE) else pool.submit(prepare).result
     return lineup
 
 
+def _compile_comparisons(pool: concurrent.futures.Executor, lineups: Iterable[Lineup]) -> None:
+    runs = [lineup[OURS]() for lineup in lineups]
+    results = [result for run in runs if isinstance(run, Run) for result in run.result_shapes]
+    for form in {(result.size, result.dtype) for result in results}:
+        pool.submit(flat_comparison, *form)
+
+
+def _free_bytes() -> int:
+    pool = jax.devices()[0].memory_stats() or {}
+    return pool["bytes_limit"] - pool["bytes_in_use"] if pool.get("bytes_limit") else host_bytes()
+
+
 def _unless_absent(step: Callable[..., Any], *arguments: Any) -> Any:
-    """A peer's failure as an Outcome, since an exception's frames would keep arrays alive."""
+    """A contender's failure as an Outcome, since an exception's frames would keep arrays alive."""
     try:
         return step(*arguments)
     except NotInstalled as error:
@@ -147,13 +139,19 @@ def _compete(
     expected: list[jax.Array] = []
 
     def enter(run: Run) -> Outcome:
+        # An allocation that fails takes many seconds to give up.
+        if (free := _USABLE * _free_bytes()) < run.needed_bytes:
+            sizes = f"needs {run.needed_bytes / 1e9:.0f} GB of {free / 1e9:.0f}"
+            return Outcome(
+                temporary_bytes=run.temporary_bytes, cannot_run=f"out of memory: {sizes}"
+            )
         start = time.perf_counter()
         run.wait(out := run.call())
         first_ms = (time.perf_counter() - start) * 1e3
         outcome = Outcome(temporary_bytes=run.temporary_bytes)
         if expected:
             pairs = zip(run.arrays(out), expected, strict=True)
-            differences = [float(_difference(*pair)) for pair in pairs]
+            differences = [difference(*pair) for pair in pairs]
             outcome.difference = max(math.inf if math.isnan(x) else x for x in differences)
         else:
             expected.extend(run.arrays(out))
@@ -162,15 +160,7 @@ def _compete(
         timed.append(outcome)
         return outcome
 
-    outcomes = {OURS: enter(lineup.pop(OURS)())}
-    for label, prepare in lineup.items():
-        peer = prepare()
-        outcomes[label] = peer if isinstance(peer, Outcome) else _unless_absent(enter, peer)
-    return outcomes
+    def outcome_of(run: Run | Outcome) -> Outcome:
+        return run if isinstance(run, Outcome) else _unless_absent(enter, run)
 
-
-@jax.jit
-def _difference(theirs: jax.Array, ours: jax.Array) -> jax.Array:
-    theirs, ours = (x.ravel().astype(jnp.float32) for x in (theirs, ours))
-    theirs = jnp.where(jnp.isinf(theirs), 0, theirs)  # which is a peer's extreme of no entries
-    return jnp.linalg.norm(theirs - ours) / jnp.linalg.norm(ours)
+    return {label: outcome_of(prepare()) for label, prepare in lineup.items()}
