@@ -13,7 +13,9 @@ from jax_sparsered._ops.segments import (
     segment_reduce,
     segment_softmax,
 )
+from jax_sparsered._structures.batching import batch
 from jax_sparsered._structures.graph import Graph
+from jax_sparsered._structures.padding import pad
 from jax_sparsered._structures.segments import Segments
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
     "Graph",
     "Segments",
     "__version__",
+    "batch",
     "build_info",
     "csr_reduce",
     "csrmm",
@@ -32,6 +35,7 @@ __all__ = [
     "gatv2_attention",
     "gcn_norm",
     "get_include",
+    "pad",
     "reduce",
     "scatter_reduce",
     "sddmm",

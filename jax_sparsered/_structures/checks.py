@@ -3,7 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,6 +11,13 @@ import numpy as np
 from jax_sparsered import _native
 
 Indices = np.ndarray | jax.Array
+
+
+class Bound(NamedTuple):
+    """A size, and the argument that gave it."""
+
+    name: str
+    size: int
 
 
 def is_concrete(*arrays: Any) -> bool:
@@ -35,6 +42,17 @@ def as_size(name: str, value: Any, limit: int = _native.cpu.max_segments) -> int
     if not 0 <= size <= limit:
         raise ValueError(f"{name} is {size}, but must be from 0 to {limit}.")
     return size
+
+
+def as_node_counts(num_nodes: Any, num_senders: Any, num_receivers: Any) -> list[Bound]:
+    """The numbers of receivers and of senders."""
+    if num_senders is None and num_receivers is None and num_nodes is not None:
+        given = [("num_nodes", num_nodes)] * 2
+    elif num_senders is not None and num_receivers is not None and num_nodes is None:
+        given = [("num_receivers", num_receivers), ("num_senders", num_senders)]
+    else:
+        raise TypeError("Give either num_nodes, or both num_senders and num_receivers.")
+    return [Bound(name, as_size(name, value)) for name, value in given]
 
 
 def as_vector(name: str, value: Any, kinds: str, description: str) -> Indices:

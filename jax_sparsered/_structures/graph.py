@@ -59,15 +59,10 @@ class Graph:
         receivers = checks.as_indices("receivers", receivers)
         checks.check_same_length("senders", senders, "receivers", receivers)
         present = checks.as_mask(mask, "senders", senders)
-        if num_senders is None and num_receivers is None and num_nodes is not None:
-            bounds = [("num_nodes", num_nodes)] * 2
-        elif num_senders is not None and num_receivers is not None and num_nodes is None:
-            bounds = [("num_receivers", num_receivers), ("num_senders", num_senders)]
-        else:
-            raise TypeError("Give either num_nodes, or both num_senders and num_receivers.")
-        shape = tuple(checks.as_size(*bound) for bound in bounds)
-        checks.check_range("senders", senders, bounds[1][0], shape[1], present)
-        checks.check_range("receivers", receivers, bounds[0][0], shape[0], present)
+        rows, columns = checks.as_node_counts(num_nodes, num_senders, num_receivers)
+        checks.check_range("senders", senders, *columns, present)
+        checks.check_range("receivers", receivers, *rows, present)
+        shape = (rows.size, columns.size)
         return build(_from_edges, senders, receivers, present, entries=len(senders), shape=shape)
 
     @property
@@ -138,10 +133,10 @@ class Graph:
         return f"Graph(shape={self.shape}, num_edges={self.num_edges})"
 
 
-def check_graph(graph: Any) -> None:
+def check_graph(graph: Any, name: str = "graph") -> None:
     if not isinstance(graph, Graph):
         raise TypeError(
-            f"graph must be a Graph, but is a {type(graph).__name__}. "
+            f"{name} must be a Graph, but is a {type(graph).__name__}. "
             "Use Graph.from_edges, or a matrix's .graph."
         )
     checks.check_not_stacked(graph.senders)
