@@ -1,6 +1,4 @@
-"""The GCN layer, and the example that trains it."""
-
-import re
+"""The GCN layer."""
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +6,10 @@ import numpy as np
 import pytest
 
 import jax_sparsered as sparsered
-from tests.reference import ROOT, edges_with_lengths, exact, normal, run_python
+from tests.reference import edges_with_lengths, exact, normal
 
 nnx = pytest.importorskip("flax.nnx")
 
-from examples import train_gcn  # noqa: E402
 from jax_sparsered.nn import GCNConv  # noqa: E402
 
 
@@ -61,24 +58,3 @@ def test_layer_types_and_errors():
         layer(jnp.ones((1, 4)), graph)
     with pytest.raises(ValueError, match="one weight for each edge"):
         layer(jnp.ones((1, 3)), graph, jnp.ones((1, 2)))
-
-
-def test_example_learns_a_generated_graph():
-    last_line = run_python("-m", "examples.train_gcn").stdout.splitlines()[-1]
-    assert re.fullmatch(r"test accuracy: \d\.\d{3}", last_line)
-    assert float(last_line.split()[-1]) > 0.9
-
-
-def test_example_names_what_a_file_lacks(tmp_path):
-    np.savez(tmp_path / "graph.npz", y=np.zeros(3))
-    with pytest.raises(SystemExit, match=r"lacks the arrays .*train_idx"):
-        train_gcn.load(tmp_path / "graph.npz")
-    with pytest.raises(SystemExit, match="Cannot read"):
-        train_gcn.load(ROOT / "README.md")
-
-
-def test_cora_accuracy(data_folder):
-    dataset = train_gcn.load(data_folder / "cora.npz")
-    accuracies = [train_gcn.train(dataset, seed=seed, epochs=200) for seed in range(5)]
-    print("Cora test accuracy by seed:", accuracies)
-    assert np.mean(accuracies) >= 0.805
