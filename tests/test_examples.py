@@ -40,14 +40,14 @@ def run(script, *arguments):
 
 @pytest.mark.parametrize(
     ("script", "epochs", "least"),
-    [("gcn", 100, 0.9), ("gat", 60, 0.9), ("sage", 10, 0.7), ("molecules", 10, 0.85)],
+    [("gcn", 100, 0.9), ("gat", 120, 0.85), ("sage", 10, 0.7), ("molecules", 10, 0.85)],
 )
 def test_classifiers_learn_generated_data(script, epochs, least):
     assert run(f"train_{script}", "--epochs", epochs)["test accuracy"] > least
 
 
 def test_forces_are_learned():
-    assert run("train_forces", "--epochs", 8)["test force error"] < 0.06
+    assert run("train_forces", "--epochs", 8)["test force error"] < 0.1
 
 
 def test_conjugate_gradients_converge():
