@@ -18,9 +18,9 @@ from benchmarks.peers import jax_layers
 from benchmarks.sampling import Block
 from jax_sparsered import nn
 
-# Dense products go to cuBLAS's own choice of kernel, as PyTorch's do. XLA's search for a better one
-# would be repeated for every number of nodes, and take far longer than all the timing.
-_COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
+# Dense products go to cuBLAS, as PyTorch's do. At these shapes XLA's own kernels make every
+# contender slower, and take twice as long to compile.
+_COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 _ADAM = optax.adam(models.LEARNING_RATE)
 
 

@@ -79,7 +79,7 @@ def test_where_clears_absent_entries():
 
 
 @pytest.mark.parametrize(
-    ("size", "num_segments"), [(50, 1), (300_000, 1023), (300_000, 70_000), (9000, 1 << 20)]
+    ("size", "num_segments"), [(50, 1), (300_000, 1023), (600_000, 70_000), (9000, 1 << 20)]
 )
 def test_grouping_is_stable(built, rng, size, num_segments):
     receivers = rng.integers(-1, num_segments, size)

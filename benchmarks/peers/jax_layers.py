@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.layout import Layout, with_layout_constraint
 
 from benchmarks.models import HEADS, SCALERS, Adjacency, Weights
 from benchmarks.peers.jax_attention import gat_attention
@@ -56,12 +57,16 @@ def sampled_sage(weights: Weights, x: jax.Array, block: Block) -> jax.Array:
     return _sage(weights, total(messages) / total(jnp.ones((len(messages), 1))).clip(1), x)
 
 
+def _row_major(x: jax.Array) -> jax.Array:
+    return with_layout_constraint(x, Layout(major_to_minor=tuple(range(x.ndim))))
+
+
 def gat(weights: Weights, x: jax.Array, graph: Any) -> jax.Array:
-    values = (x @ weights["sender"]["kernel"]).reshape(len(x), HEADS, -1)
-    scores = ((values * weights[f"{end}_attention"]).sum(-1) for end in ("receiver", "sender"))
-    return (
-        gat_attention(graph, next(scores), next(scores), values).reshape(x.shape) + weights["bias"]
-    )
+    """Left to itself, XLA lays these arrays out for the dense work, and the gathers crawl."""
+    values = _row_major((x @ weights["sender"]["kernel"]).reshape(len(x), HEADS, -1))
+    scores = [(values * weights[f"{end}_attention"]).sum(-1) for end in ("receiver", "sender")]
+    out = gat_attention(graph, *map(_row_major, (*scores, values)))
+    return _row_major(out).reshape(x.shape) + weights["bias"]
 
 
 @jax.custom_vjp

@@ -108,11 +108,10 @@ void define_module(nanobind::module_& module) {
     return Backend::weigh_scratch_bytes(shape_of(sizes), terms);
   });
   module.def("attention_scratch_bytes",
-             [](const Sizes& sizes, int64_t value_features, int score, int sweep) {
-               AttentionShape shape{shape_of(sizes), choice<Score>(score, kScoreNames),
-                                    choice<Sweep>(sweep, kSweepNames)};
-               shape.features = greater(shape.features, value_features);
-               return Backend::attention_scratch_bytes(shape);
+             [](const Sizes& keys, int64_t value_features, int score, int sweep) {
+               return Backend::attention_scratch_bytes(AttentionShape::of(
+                   shape_of(keys), value_features, choice<Score>(score, kScoreNames),
+                   choice<Sweep>(sweep, kSweepNames)));
              });
   module.def("summarize_scratch_bytes", summary_scratch_bytes<Backend::summarize_scratch_bytes>);
   module.def("dense_scratch_bytes", summary_scratch_bytes<Backend::dense_scratch_bytes>);

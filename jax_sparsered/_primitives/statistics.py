@@ -11,11 +11,12 @@ from jax.custom_derivatives import zero_from_primal
 
 from jax_sparsered._primitives.engine import accumulator
 from jax_sparsered._primitives.linearization import Arrays, Linearization, Names
-from jax_sparsered._primitives.pattern import Messages
+from jax_sparsered._primitives.pattern import Messages, Pattern
+from jax_sparsered._primitives.products import fold
 from jax_sparsered._primitives.segmentwise import cleared, gather, total
 from jax_sparsered._primitives.slopes import SAVED, slopes_of, terms_of
 from jax_sparsered._primitives.summary import summarize
-from jax_sparsered._primitives.terms import pull, weigh
+from jax_sparsered._primitives.terms import Term, pull, weigh
 
 COMBINE: dict[str, Callable[..., jax.Array]] = {
     "mul": jnp.multiply,
@@ -72,6 +73,15 @@ def _tangents(messages: Messages, changes: Arrays, wanted: Names, spec: str) -> 
     return [total(rows, slopes_of(name, rows, sent) * change).reshape(shape) for name in wanted]
 
 
+def _pull(messages: Messages, combine: str, term: Term) -> jax.Array:
+    if term.weight != "constant" or combine in ("mul", "div"):
+        return pull(messages, combine, term)
+    # This needs no message, so the products' faster kernel will do.
+    assert messages.columns is not None
+    scale = term.scale.reshape(len(term.scale), 1, math.prod(term.scale.shape[1:]))
+    return fold(Pattern(messages.columns, messages.rows), scale, None).reshape(messages.x.shape)
+
+
 def _cotangents(
     messages: Messages, saved: Arrays, given: Arrays, wanted: Names, spec: str
 ) -> list[jax.Array]:
@@ -80,7 +90,7 @@ def _cotangents(
     def cotangent(operand: str) -> jax.Array:
         if operand == "values" or messages.columns is None:
             return weigh(messages, spec, terms)
-        pulled = (pull(messages, spec, term) for term in terms)
+        pulled = (_pull(messages, spec, term) for term in terms)
         return functools.reduce(jnp.add, pulled).astype(messages.x.dtype)
 
     return [cotangent(operand) for operand in wanted]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.tree_util import PyTreeDef
 
+from jax_sparsered import _native
 from jax_sparsered._primitives.engine import (
     Result,
     accumulator,
@@ -76,6 +77,8 @@ def _launch(
     scoring: Scoring,
     names: tuple[Any, ...],
 ) -> Sequence[jax.Array]:
+    if module is _native.cpu:  # which then converts each row once, and not for every edge
+        leaves = tuple(leaf.astype(accumulator(leaf.dtype)) for leaf in leaves)
     operands, backward = tree.unflatten(leaves)
     cotangent, receivers = backward or (None, None)
     side, keys, values = (

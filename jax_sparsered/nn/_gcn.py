@@ -64,16 +64,15 @@ class GCNConv(GraphLayer):
         senders, _, _ = self._inputs((sender_x, None), graph, None)
         if self.normalize and (isinstance(x, tuple) or graph.shape[0] != graph.shape[1]):
             raise ValueError("A bipartite graph has no GCN normalisation. Pass normalize=False.")
-        if edge_features is None:
-            propagate = functools.partial(
-                _normalized_sum if self.normalize else sparsered.spmm, graph
-            )
+        weights = None if edge_features is None else _edge_weights(edge_features, graph)
+        # Scaling nodes costs passes over their features, and saves reading a weight for each edge.
+        if self.normalize and weights is None and 2 * graph.num_edges > senders.size:
+            propagate = functools.partial(_normalized_sum, graph)
         else:
-            weights = _edge_weights(edge_features, graph)
-            weights = sparsered.gcn_norm(graph, weights) if self.normalize else weights
-            propagate = functools.partial(
-                sparsered.spmm, graph, values=weights.astype(senders.dtype)
-            )
+            if self.normalize:
+                weights = sparsered.gcn_norm(graph, weights)
+            weights = None if weights is None else weights.astype(senders.dtype)
+            propagate = functools.partial(sparsered.spmm, graph, values=weights)
         out = propagate_and_map(propagate, senders, read(self.kernel, senders))
         return add_bias(out, self.bias)
 

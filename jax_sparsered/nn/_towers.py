@@ -49,4 +49,6 @@ class Towers(nnx.Module):
 
 def by_tower(x: jax.Array, kernel: jax.Array, bias: nnx.Param | None = None) -> jax.Array:
     """An ``x`` with one tower serves all of them."""
+    if len(kernel) == 1:  # XLA picks a slower kernel for a batch of one product
+        return add_bias((x[:, 0] @ kernel[0])[:, None], bias)
     return add_bias(jnp.einsum("nti,tio->nto", x, kernel), bias)

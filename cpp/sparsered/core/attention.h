@@ -6,6 +6,8 @@
 // column's is `other`. A receiver's "values" are the cotangent of its result.
 #pragma once
 
+#include <numeric>
+
 #include "sparsered/core/arguments.h"
 #include "sparsered/core/scores.h"
 
@@ -19,8 +21,16 @@ inline constexpr int kAttentionGrainBytes = 16;
 
 // `features` are those of the keys or of the values, whichever are more.
 struct AttentionShape : ProductShape {
+  int64_t common_features;  // the greatest divisor of both, leaving scalar keys aside
   Score score;
   Sweep sweep;
+
+  static AttentionShape of(ProductShape keys, int64_t value_features, Score score, Sweep sweep) {
+    const int64_t common =
+        score == Score::kGat ? value_features : std::gcd(keys.features, value_features);
+    keys.features = greater(keys.features, value_features);
+    return {keys, common, score, sweep};
+  }
 };
 
 // Returns `body.operator()<Functor, kSweep>()`.
@@ -101,7 +111,11 @@ struct AttentionArgs : ProductArgs {
   void *key_out, *value_out;
   void *extra_out, *bias_out;  // by receiver, optional: the cotangents of present entries
 
-  AttentionShape attention_shape() const { return {shape, score, sweep}; }
+  AttentionShape attention_shape() const {
+    ProductShape keys = shape;
+    keys.features = key_features;
+    return AttentionShape::of(keys, value_features, score, sweep);
+  }
 };
 
 // Sums of values that are weighted by exp(logit - anchor()), where the shift is the greatest logit.
@@ -165,11 +179,12 @@ struct CotangentSums {
     const auto add_product = [](V& sum, const V& a, const V& b) __attribute__((always_inline)) {
       sum = Number<V>::multiply_add(a, b, sum);
     };
-    if (i < kKeys) add_product(keys[i], cotangent, Functor::by_key(in));
+    const V gated = Functor::gate(cotangent, in);
+    if (i < kKeys) add_product(keys[i], gated, Functor::by_key(in));
     if constexpr (kSweep == Sweep::kBySender) {
       add_product(kHasValues ? values[i] : keys[i], weight, other_value);
     } else if constexpr (Functor::kIsWeighted) {
-      add_product(values[i], cotangent, Functor::by_weight(in));
+      add_product(values[i], gated, Functor::by_weight(in));
     }
   }
 };

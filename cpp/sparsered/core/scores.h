@@ -1,9 +1,9 @@
 // Attention's score functors. A score is a sum of terms, one for each feature of a head's keys.
 //
 // Every term is symmetric in the receiver's key and the sender's, so a kernel calls them `own` and
-// `other`, whichever way it walks the edges. `add_term` adds one to a sum, and `by_key` is its
-// derivative by `own`. Files that use these are built without implicit fused multiply-adds, so that
-// a score has the same bits each time it is computed.
+// `other`, whichever way it walks the edges. `add_term` adds one to a sum. Its derivative by `own`
+// is `by_key` times what `gate` lets through of a cotangent. Files that use these are built without
+// implicit fused multiply-adds, so that a score has the same bits each time it is computed.
 #pragma once
 
 #include "sparsered/core/numbers.h"
@@ -18,17 +18,16 @@ struct ScoreInputs {
   V own, other, extra, negative_slope;
 };
 
-template <class V>
-SPARSERED_INLINE V leaky_relu(const V& x, const V& negative_slope) {
-  return x > 0 ? x : x * negative_slope;
-}
-
 struct DotScore {
   static constexpr bool kIsScalar = false, kIsWeighted = false;
 
   template <class V>
   static SPARSERED_INLINE V add_term(const V& sum, const ScoreInputs<V>& in) {
     return Number<V>::multiply_add(in.own, in.other, sum);
+  }
+  template <class V>
+  static SPARSERED_INLINE V gate(const V& x, const ScoreInputs<V>&) {
+    return x;
   }
   template <class V>
   static SPARSERED_INLINE V by_key(const ScoreInputs<V>& in) {
@@ -42,11 +41,15 @@ struct GatScore {
 
   template <class V>
   static SPARSERED_INLINE V add_term(const V&, const ScoreInputs<V>& in) {
-    return leaky_relu<V>(in.own + in.other + in.extra, in.negative_slope);
+    return gate<V>(in.own + in.other + in.extra, in);
   }
   template <class V>
-  static SPARSERED_INLINE V by_key(const ScoreInputs<V>& in) {
-    return in.own + in.other + in.extra > 0 ? V{} + 1 : in.negative_slope;
+  static SPARSERED_INLINE V gate(const V& x, const ScoreInputs<V>& in) {
+    return in.own + in.other + in.extra > 0 ? x : x * in.negative_slope;
+  }
+  template <class V>
+  static SPARSERED_INLINE V by_key(const ScoreInputs<V>&) {
+    return V{} + 1;
   }
 };
 
@@ -56,15 +59,19 @@ struct Gatv2Score {
 
   template <class V>
   static SPARSERED_INLINE V add_term(const V& sum, const ScoreInputs<V>& in) {
-    return Number<V>::multiply_add(in.extra, by_weight(in), sum);
+    return Number<V>::multiply_add(in.extra, gate(by_weight(in), in), sum);
+  }
+  template <class V>
+  static SPARSERED_INLINE V gate(const V& x, const ScoreInputs<V>& in) {
+    return by_weight(in) > 0 ? x : x * in.negative_slope;
   }
   template <class V>
   static SPARSERED_INLINE V by_key(const ScoreInputs<V>& in) {
-    return in.own + in.other > 0 ? in.extra : in.extra * in.negative_slope;
+    return in.extra;
   }
   template <class V>
   static SPARSERED_INLINE V by_weight(const ScoreInputs<V>& in) {
-    return leaky_relu<V>(in.own + in.other, in.negative_slope);
+    return in.own + in.other;
   }
 };
 

@@ -2,248 +2,188 @@
 //
 // A task takes its tile a head at a time. It scores the entries, turns the scores into weights with
 // vectors that run along the entries, and then folds each piece of the features.
+#include <stdexcept>
+
+#include "sparsered/cpu/attention_head.h"
 #include "sparsered/cpu/backend.h"
 #include "sparsered/cpu/fold_pieces.h"
 
 namespace sparsered::cpu {
 namespace {
 
+// One head of one tile.
 template <class Acc, class Functor, Sweep kSweep, int kLanes>
-class AttentionJob {
+class WeighedTile {
   using Values = Vector<Acc, kLanes>;
-  using Table = Rows<Acc, kLanes>;
-  static constexpr bool kForward = kSweep == Sweep::kForward,
-                        kBySender = kSweep == Sweep::kBySender;
+  using Head = AttentionHead<Acc, Functor, kLanes>;
+  static constexpr bool kForward = kSweep == Sweep::kForward;
 
  public:
   using State = AttentionState<Functor, kSweep, Values, 1>;
-  static constexpr bool kFoldsTiles = true;
 
-  AttentionJob(const AttentionArgs& args, int64_t batch)
-      : args_(args),
-        batch_(batch),
-        own_keys_(table(args.own_keys, args.shape.segments, args.key_features)),
-        other_keys_(table(args.other_keys, args.shape.columns, args.key_features)),
-        own_values_(table(args.own_values, args.shape.segments, args.value_features)),
-        other_values_(table(args.other_values, args.shape.columns, args.value_features)),
-        weight_(table(args.extra, 1, args.key_features)) {}
-
-  template <class Emit>
-  SPARSERED_INLINE void fold_tile(const StagedTile& tile, const int32_t* positions,
-                                  const Emit& emit) const {
-    Numbers numbers;
-    Pieces(args_.shape, kLanes).for_each([&](const Piece& piece) __attribute__((always_inline)) {
-      if (first_of(piece) == 0) weigh_entries(tile, positions, piece.head, numbers);
-      for (int local = 0; local <= tile.segments; ++local) {
-        const auto fold_run = [&](int first, int stop) __attribute__((always_inline)) {
-          return fold_entries(tile, local, {first, stop}, piece, numbers);
-        };
-        emit(local, piece,
-             fold_in_runs<kMaxRun>(tile.bounds[local], tile.bounds[local + 1], fold_run));
-      }
-    });
-  }
-
-  SPARSERED_INLINE void write(int64_t segment, const Piece& piece, const State& state) const {
-    const int64_t head = (batch_ * args_.shape.segments + segment) * args_.shape.heads + piece.head;
-    const auto store = [&](void* array, int64_t features,
-                           const Values& values) __attribute__((always_inline)) {
-      const int64_t size = lesser<int64_t>(features - first_of(piece), kLanes);
-      if (size > 0)
-        store_piece<Acc, kLanes>(array, head * features + first_of(piece), size, values);
-    };
-    if constexpr (kForward) {
-      Acc* const saved = static_cast<Acc*>(args_.key_out) + 2 * head;
-      saved[0] = state.anchor()[0], saved[1] = state.share()[0];
-      store(args_.value_out, args_.value_features, state.sums[0] * state.share());
-    } else {
-      store(args_.key_out, args_.key_features, state.keys[0] * args_.scale.as<Acc>());
-      if (State::kHasValues) store(args_.value_out, args_.value_features, state.values[0]);
-    }
-  }
-
- private:
-  // One head's, by entry. The last two are for a backward sweep, and the shifts are by segment.
-  struct Numbers {
-    using Column = Acc[kMaxTileItems + kTilePadding];
-    Column weights, keeps, shifts, extras, cotangents;
-  };
-
-  Table table(const Operand& operand, int64_t rows, int64_t features) const {
-    return {operand, batch_, rows, args_.shape.heads * features, args_.shape.dtype};
-  }
-
-  SPARSERED_INLINE int64_t first_of(const Piece& piece) const {
-    return piece.feature - piece.head * args_.shape.features;
-  }
-
-  // Slots past the last segment are absent, and read its row.
-  SPARSERED_INLINE int64_t row_of(const Tile& tile, int local) const {
-    return lesser(tile.first_segment + local, args_.shape.segments - 1);
-  }
-
-  SPARSERED_INLINE Acc term_of(const Operand& operand, int32_t position, int64_t head) const {
-    if (!operand.data) return 0;
-    return Rows<Acc, 1>(operand, batch_, args_.shape.entries, args_.shape.heads, args_.shape.dtype)
-        .load(position, head);
-  }
-
-  SPARSERED_INLINE const Receiver<Acc>& receiver(int64_t row, int64_t column, int64_t head) const {
-    const auto* all = reinterpret_cast<const Receiver<Acc>*>(args_.receivers.of<Acc>(batch_));
-    return all[(kBySender ? column : row) * args_.shape.heads + head];
-  }
-
-  // A piece past the keys' end rereads their first.
-  SPARSERED_INLINE ScoreInputs<Values> inputs(int64_t row, int32_t column, int64_t head,
-                                              int64_t first, Acc extra) const {
-    const int64_t key = head * args_.key_features + (first < args_.key_features ? first : 0);
-    return {own_keys_.load(row, key), other_keys_.load(column, key),
-            Functor::kIsWeighted ? weight_.load(0, key) : extra - Values{},
-            args_.negative_slope.as<Acc>() - Values{}};
-  }
-
-  // Adds up the lanes of `add(sums, first)` over a head's pieces.
-  template <class Add>
-  static SPARSERED_INLINE Acc dot(int64_t features, const Add& add) {
-    Values sums{};
-    int64_t first = 0;
-    for (; first + kLanes <= features; first += kLanes) sums = add(sums, first);
-    if (first < features) {
-      sums = lane_numbers<Acc, kLanes>() < static_cast<Acc>(features - first) ? add(sums, first)
-                                                                              : sums;
-    }
-    return sum_lanes<Acc, kLanes>(sums);
-  }
-
-  SPARSERED_INLINE Acc logit(int64_t row, int32_t column, int32_t position, int64_t head,
-                             Acc extra) const {
-    const auto add = [&](const Values& sums, int64_t first) __attribute__((always_inline)) {
-      return Functor::add_term(sums, inputs(row, column, head, first, extra));
-    };
-    const Acc score = Functor::kIsScalar ? add(Values{}, 0)[0] : dot(args_.key_features, add);
-    return score * args_.scale.as<Acc>() + term_of(args_.bias, position, head);
-  }
-
-  SPARSERED_INLINE Acc product(int64_t row, int32_t column, int64_t head) const {
-    return dot(args_.value_features,
-               [&](const Values& sums, int64_t first) __attribute__((always_inline)) {
-                 const int64_t value = head * args_.value_features + first;
-                 return sums + own_values_.load(row, value) * other_values_.load(column, value);
-               });
-  }
-
-  SPARSERED_INLINE void prefetch(int32_t column, int64_t head) const {
-    for (int64_t first = 0; first < lesser<int64_t>(args_.shape.features, 128); first += kLanes) {
-      if (first < args_.key_features)
-        other_keys_.prefetch(column, head * args_.key_features + first);
-      other_values_.prefetch(column, head * args_.value_features + first);
-    }
-  }
-
-  // Leaves each entry's logit, less its receiver's anchor, in `weights`.
-  SPARSERED_INLINE void score_segment(const StagedTile& tile, int local, const int32_t* positions,
-                                      int64_t head, Numbers& numbers) const {
-    const int64_t row = row_of(tile, local);
-    auto greatest = SoftmaxSums<Acc, 1>::identity();
-    for (int i = tile.bounds[local]; i < tile.bounds[local + 1]; ++i) {
-      prefetch(tile.columns[i + kPrefetchDistance], head);
-      const int32_t column = tile.columns[i];
-      if (column < 0) continue;
-      numbers.extras[i] = Functor::kIsScalar ? term_of(args_.extra, positions[i], head) : 0;
-      numbers.weights[i] = logit(row, column, positions[i], head, numbers.extras[i]);
-      greatest.shift = Number<Acc>::template extreme<true>(greatest.shift, numbers.weights[i]);
-      if constexpr (!kForward) {
-        numbers.weights[i] -= receiver(row, column, head).anchor;
-        numbers.cotangents[i] = product(row, column, head);
-      }
-    }
-    numbers.shifts[local] = greatest.shift;
-    for (int i = tile.bounds[local]; kForward && i < tile.bounds[local + 1]; ++i)
-      numbers.weights[i] -= greatest.anchor();
-  }
-
-  SPARSERED_INLINE void pull_segment(const StagedTile& tile, int local, const int32_t* positions,
-                                     int64_t head, Numbers& numbers) const {
-    const int64_t row = row_of(tile, local);
-    for (int i = tile.bounds[local]; i < tile.bounds[local + 1]; ++i) {
-      if (tile.columns[i] < 0) continue;
-      const Receiver<Acc>& own = receiver(row, tile.columns[i], head);
-      numbers.weights[i] *= own.share;
-      const Acc cotangent = numbers.cotangents[i] =
-          own.logit_cotangent(numbers.weights[i], numbers.cotangents[i] * numbers.keeps[i]);
-      const int64_t index =
-          (batch_ * args_.shape.entries + positions[i]) * args_.shape.heads + head;
-      if (args_.bias_out) static_cast<Acc*>(args_.bias_out)[index] = cotangent;
-      if (args_.extra_out) {
-        static_cast<Acc*>(args_.extra_out)[index] =
-            cotangent *
-            Functor::by_key(inputs(row, tile.columns[i], head, 0, numbers.extras[i]))[0];
-      }
-    }
-  }
-
-  SPARSERED_INLINE void weigh_entries(const StagedTile& tile, const int32_t* positions,
-                                      int64_t head, Numbers& numbers) const {
-    std::fill_n(numbers.weights, tile.entries + kLanes, 0);
-    for (int local = 0; local <= tile.segments; ++local)
-      score_segment(tile, local, positions, head, numbers);
+  SPARSERED_INLINE WeighedTile(const AttentionArgs& args, int64_t batch, int64_t head,
+                               const StagedTile& tile, const int32_t* positions)
+      : head_(args, batch, head),
+        tile_(tile),
+        positions_(positions),
+        last_row_(args.shape.segments - 1) {
+    std::fill_n(weights_, tile.entries + kLanes, 0);
+    for (int local = 0; local <= tile.segments; ++local) score(local);
     for (int i = 0; i < tile.entries; i += kLanes) {
-      Simd<Acc, kLanes>::store(numbers.weights + i,
-                               Number<Values>::exp(Simd<Acc, kLanes>::load(numbers.weights + i)));
+      Simd<Acc, kLanes>::store(weights_ + i,
+                               Number<Values>::exp(Simd<Acc, kLanes>::load(weights_ + i)));
     }
-    std::fill_n(numbers.keeps, tile.entries, 1);
-    if (args_.seed.data) {
-      const Dropout dropout(args_.seed.of<uint32_t>(batch_), head);
-      for (int i = 0; i < tile.entries; ++i) {
-        numbers.keeps[i] =
-            dropout.keeps(positions[i], args_.threshold) * args_.kept_weight.as<Acc>();
-      }
+    std::fill_n(keeps_, tile.entries, 1);
+    if (args.seed.data) {
+      const Dropout dropout(args.seed.of<uint32_t>(batch), head);
+      for (int i = 0; i < tile.entries; ++i)
+        keeps_[i] = dropout.keeps(positions[i], args.threshold) * args.kept_weight.as<Acc>();
     }
     for (int local = 0; !kForward && local <= tile.segments; ++local)
-      pull_segment(tile, local, positions, head, numbers);
+      pull(args, batch, head, local);
   }
 
-  SPARSERED_INLINE State fold_entries(const StagedTile& tile, int local, Span<int> span,
-                                      const Piece& piece, const Numbers& numbers) const {
-    const int64_t row = row_of(tile, local), first = first_of(piece);
-    const int64_t value =
-        piece.head * args_.value_features + (first < args_.value_features ? first : 0);
+  // The state of some of a segment's entries, for the vector of features from `first`.
+  SPARSERED_INLINE State fold(int local, Span<int> span, int64_t first) const {
     State state = State::identity();
-    if constexpr (kForward) state.shift = numbers.shifts[local] - Values{};
-    for (int i = span.begin; i < span.end; ++i) {
-      const int32_t column = tile.columns[i];
-      if (column < 0) continue;
-      const Values weight = numbers.weights[i] * numbers.keeps[i] - Values{};
+    if constexpr (kForward) state.shift = shifts_[local] - Values{};
+    for_each_edge(local, span, [&](int i, const auto& edge) __attribute__((always_inline)) {
+      const Values weight = weights_[i] * keeps_[i] - Values{},
+                   values = head_.other_values(edge, first);
       if constexpr (kForward) {
-        state.total += numbers.weights[i];
-        state.sums[0] += weight * other_values_.load(column, value);
+        state.total += weights_[i];
+        state.sums[0] += weight * values;
       } else {
-        state.add(0, numbers.cotangents[i] - Values{},
-                  inputs(row, column, piece.head, first, numbers.extras[i]), weight,
-                  other_values_.load(column, value));
+        state.add(0, cotangents_[i] - Values{}, head_.inputs(edge, first), weight, values);
       }
-    }
+    });
     return state;
   }
 
-  const AttentionArgs& args_;
-  int64_t batch_;
-  Table own_keys_, other_keys_, own_values_, other_values_, weight_;
+ private:
+  // Slots past the last segment are absent, and read its row.
+  template <class Body>
+  SPARSERED_INLINE void for_each_edge(int local, Span<int> span, const Body& body) const {
+    const int64_t row = lesser(tile_.first_segment + local, last_row_);
+    for (int i = span.begin; i < span.end; ++i) {
+      if (tile_.columns[i] >= 0) body(i, typename Head::Edge{row, tile_.columns[i], positions_[i]});
+    }
+  }
+
+  SPARSERED_INLINE Span<int> span_of(int local) const {
+    return {tile_.bounds[local], tile_.bounds[local + 1]};
+  }
+
+  SPARSERED_INLINE const Receiver<Acc>& receiver(const typename Head::Edge& edge) const {
+    return head_.receiver(kSweep == Sweep::kBySender ? edge.column : edge.row);
+  }
+
+  // Leaves each entry's logit, less its receiver's anchor, as its weight.
+  SPARSERED_INLINE void score(int local) {
+    auto greatest = SoftmaxSums<Acc, 1>::identity();
+    for_each_edge(
+        local, span_of(local), [&](int i, const auto& edge) __attribute__((always_inline)) {
+          head_.prefetch(tile_.columns[i + 2 * kPrefetchDistance]);
+          weights_[i] = head_.logit(edge);
+          if constexpr (kForward) {
+            greatest.shift = Number<Acc>::template extreme<true>(greatest.shift, weights_[i]);
+          } else {
+            weights_[i] -= receiver(edge).anchor;
+            cotangents_[i] = head_.product(edge);
+          }
+        });
+    shifts_[local] = greatest.shift;
+    for (int i = tile_.bounds[local]; kForward && i < tile_.bounds[local + 1]; ++i)
+      weights_[i] -= greatest.anchor();
+  }
+
+  // Turns each entry's product into its logit's cotangent.
+  SPARSERED_INLINE void pull(const AttentionArgs& args, int64_t batch, int64_t head, int local) {
+    for_each_edge(
+        local, span_of(local), [&](int i, const auto& edge) __attribute__((always_inline)) {
+          weights_[i] *= receiver(edge).share;
+          cotangents_[i] = receiver(edge).logit_cotangent(weights_[i], cotangents_[i] * keeps_[i]);
+          const int64_t index =
+              (batch * args.shape.entries + edge.position) * args.shape.heads + head;
+          if (args.bias_out) static_cast<Acc*>(args.bias_out)[index] = cotangents_[i];
+          if (args.extra_out)
+            static_cast<Acc*>(args.extra_out)[index] =
+                Functor::gate(cotangents_[i] - Values{}, head_.inputs(edge, 0))[0];
+        });
+  }
+
+  const Head head_;
+  const StagedTile& tile_;
+  const int32_t* positions_;
+  int64_t last_row_;
+  using Column = Acc[kMaxTileItems + kTilePadding];
+  Column weights_, keeps_, cotangents_;  // by entry
+  Column shifts_;                        // by segment
 };
 
 template <class Acc, class Functor, Sweep kSweep>
 struct Attend {
   template <int kLanes>
-  using Job = AttentionJob<Acc, Functor, kSweep, kLanes>;
+  struct Job {
+    using Weighed = WeighedTile<Acc, Functor, kSweep, kLanes>;
+    using State = typename Weighed::State;
+    static constexpr bool kFoldsTiles = true;
+    const AttentionArgs& args;
+    int64_t batch;
+
+    Job(const AttentionArgs& args, int64_t batch) : args(args), batch(batch) {}
+
+    template <class Emit>
+    SPARSERED_INLINE void fold_tile(const StagedTile& tile, const int32_t* positions,
+                                    const Emit& emit) const {
+      for (int64_t head = 0, number = 0; head < args.shape.heads; ++head) {
+        const Weighed weighed(args, batch, head, tile, positions);
+        for (int64_t first = 0; first < args.shape.features; first += kLanes) {
+          const Piece piece{number++, head, head * args.shape.features + first, kLanes};
+          for (int local = 0; local <= tile.segments; ++local) {
+            const auto fold_run = [&](int begin, int end) __attribute__((always_inline)) {
+              return weighed.fold(local, {begin, end}, first);
+            };
+            emit(local, piece,
+                 fold_in_runs<kMaxRun>(tile.bounds[local], tile.bounds[local + 1], fold_run));
+          }
+        }
+      }
+    }
+
+    SPARSERED_INLINE void write(int64_t segment, const Piece& piece, const State& state) const {
+      const int64_t head = (batch * args.shape.segments + segment) * args.shape.heads + piece.head;
+      const int64_t first = piece.feature - piece.head * args.shape.features;
+      const auto store = [&](void* array, int64_t features,
+                             const auto& values) __attribute__((always_inline)) {
+        if (first < features)
+          std::memcpy(static_cast<Acc*>(array) + head * features + first, &values, sizeof values);
+      };
+      if constexpr (kSweep == Sweep::kForward) {
+        store(args.key_out, 2, std::array{state.anchor()[0], state.share()[0]});
+        store(args.value_out, args.value_features, state.sums[0] * state.share());
+      } else {
+        const auto keys = state.keys[0] * args.scale.as<Acc>();
+        Functor::kIsScalar ? store(args.key_out, 1, Acc{keys[0]})
+                           : store(args.key_out, args.key_features, keys);
+        if (State::kHasValues) store(args.value_out, args.value_features, state.values[0]);
+      }
+    }
+  };
+
   using Fold = PieceFold<Acc, Job, AttentionArgs>;
 };
 
-// Calls `body.operator()<Fold>()`.
+// Calls `body.operator()<Fold>(vector_bytes)`, with vectors that divide both keys and values.
 template <class Body>
 auto visit_fold(const AttentionShape& shape, const Body& body) {
+  if (is_half(shape.dtype))
+    throw std::invalid_argument("jax_sparsered: widen attention's operands for the CPU");
+  const int64_t bytes = shape.common_features * storage_bytes(shape.dtype);
   return visit_dtype(shape.dtype, [&]<class T>() {
     return visit_attention(shape, [&]<class Functor, Sweep kSweep>() {
-      return body.template operator()<typename Attend<Accumulator<T>, Functor, kSweep>::Fold>();
+      return body.template operator()<typename Attend<Accumulator<T>, Functor, kSweep>::Fold>(
+          bytes & -bytes);
     });
   });
 }
@@ -251,11 +191,13 @@ auto visit_fold(const AttentionShape& shape, const Body& body) {
 }  // namespace
 
 int64_t Backend::attention_scratch_bytes(const AttentionShape& shape) {
-  return visit_fold(shape, [&]<class Fold>() { return Fold::scratch_bytes(shape); });
+  return visit_fold(shape,
+                    [&]<class Fold>(int64_t bytes) { return Fold::scratch_bytes(shape, bytes); });
 }
 
 void Backend::run(const AttentionArgs& args, void* scratch) const {
-  visit_fold(args.attention_shape(), [&]<class Fold>() { Fold::run(workers, args, scratch); });
+  visit_fold(args.attention_shape(),
+             [&]<class Fold>(int64_t bytes) { Fold::run(workers, args, scratch, bytes); });
 }
 
 }  // namespace sparsered::cpu

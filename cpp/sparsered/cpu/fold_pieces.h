@@ -24,20 +24,23 @@ struct Entry {
 template <class Acc, template <int> class Job, class Args>
 class PieceFold {
  public:
-  static int64_t scratch_bytes(const ProductShape& shape) {
+  // Vectors are no wider than `vector_bytes` need, by default those of a head.
+  static int64_t scratch_bytes(const ProductShape& shape, int64_t vector_bytes = 0) {
     int64_t bytes;
-    run_vectorized(Sizing{shape, bytes}, useful_bytes(shape));
+    run_vectorized(Sizing{shape, bytes}, vector_bytes ? vector_bytes : useful_bytes(shape));
     return bytes;
   }
 
-  static void run(const Workers& workers, const Args& args, void* scratch) {
+  static void run(const Workers& workers, const Args& args, void* scratch,
+                  int64_t vector_bytes = 0) {
+    if (!vector_bytes) vector_bytes = useful_bytes(args.shape);
     const Partition partition = partition_for(args.shape);
     const int64_t tiles = args.shape.batch * partition.tiles();
     workers.for_each(tiles, [&](int64_t i) {
-      run_vectorized(Task<false>{args, partition, scratch, i}, useful_bytes(args.shape));
+      run_vectorized(Task<false>{args, partition, scratch, i}, vector_bytes);
     });
     workers.for_each(tiles, [&](int64_t i) {
-      run_vectorized(Task<true>{args, partition, scratch, i}, useful_bytes(args.shape));
+      run_vectorized(Task<true>{args, partition, scratch, i}, vector_bytes);
     });
   }
 

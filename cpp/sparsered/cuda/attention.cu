@@ -14,7 +14,8 @@ class AttendedRows {
   static constexpr int kWidth = 1;
 
   static constexpr int blocks_per_sm(size_t) {
-    return attention_blocks_per_sm<T, Functor>(kSweep, static_cast<int>(kForm));
+    return attention_blocks_per_sm<T, Functor>(kSweep, kForm == AttentionForm::kPlain,
+                                               kForm == AttentionForm::kWide);
   }
 
   AttendedRows() = default;

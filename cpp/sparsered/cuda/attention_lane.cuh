@@ -58,8 +58,8 @@ class AttentionLane {
   static constexpr bool kHasTerms = kForm != AttentionForm::kPlain,
                         kIsWide = kForm == AttentionForm::kWide;
   using Acc = Accumulator<T>;
-  static constexpr int kRun = kRowsInFlight, kPack = LanePlace<T>::kPack,
-                       kKeyPack = Functor::kIsScalar ? 1 : kPack;
+  static constexpr int kRun = kRowsInFlight;
+  static constexpr int kPack = LanePlace<T>::kPack, kKeyPack = Functor::kIsScalar ? 1 : kPack;
   static constexpr bool kForward = kSweep == Sweep::kForward,
                         kBySender = kSweep == Sweep::kBySender;
   using Entries = Run<StagedEntry, kRun>;
@@ -169,6 +169,15 @@ class AttentionLane {
         edges.values[k] = Values::load(row_at(other_values_, column, args_.value_row_bytes));
       }
     });
+    if constexpr (kForward && Functor::kIsScalar) {
+      // The compiler would put off loading the values until the keys have come, and so wait twice.
+      // This makes the keys depend on them, through a zero that it cannot know.
+      uint32_t zero = args_.key_features - 1;
+      each([&](int k) { zero &= edges.values[k].word.x; });
+      each([&](int k) {
+        edges.keys[k] = move_words(edges.keys[k], [&](uint32_t word) { return word | zero; });
+      });
+    }
     return edges;
   }
 
@@ -272,7 +281,7 @@ class AttentionLane {
       if (args_.bias_out) static_cast<Acc*>(args_.bias_out)[index] = cotangents[k];
       if (Functor::kIsScalar && args_.extra_out) {
         static_cast<Acc*>(args_.extra_out)[index] =
-            cotangents[k] * Functor::by_key(inputs(edges, k, 0));
+            Functor::gate(cotangents[k], inputs(edges, k, 0));
       }
     });
   }

@@ -83,7 +83,7 @@ void Backend::run(const DenseArgs& args, void* scratch) const {
   visit_summary(args.summary_shape(), [&]<class Acc, class Fused>() {
     using Writer = StatisticsWriter<Acc, Fused>;
     using State = typename Writer::State;
-    visit_any_pack_width<Acc, widest_pack(sizeof(State))>(
+    visit_any_pack_width<Acc, widest_pack(sizeof(State)) == 1 ? 1 : 4>(
         shape.entries / shape.segments, {args.x.data}, [&]<int kWidth>() {
           const DenseSchedule schedule = dense_schedule(shape, kWidth);
           const int64_t blocks =

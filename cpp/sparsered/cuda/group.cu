@@ -18,25 +18,26 @@ __global__ void find_offsets(const GroupShape shape, const uint32_t* keys, Index
   offsets[i] = count_while(shape.entries, [&](int64_t slot) { return keys[slot] < key; });
 }
 
-// The scratch holds two arrays of keys, one of positions, and the counts.
-template <class Index>
+// The scratch holds two arrays of items, and the counts.
+template <class Pass>
 class Sort {
+  using Index = typename Pass::Position;
+
  public:
   explicit Sort(const GroupShape& shape)
-      : shape_(shape), tiles_(ceil_div(shape.entries, RadixPass<Index>::kTile)) {
+      : shape_(shape), tiles_(ceil_div(shape.entries, Pass::kTile)) {
     const int bits = greater<int>(std::bit_width<uint64_t>(shape.segments), 2);
     passes_ = ceil_div(bits, kMaxDigitBits);
     digit_bits_ = ceil_div(bits, passes_);
   }
 
   int64_t scratch_bytes() const {
-    return size() * 4 * sizeof(Index) +
+    return 2 * size() * sizeof(typename Pass::Item) +
            (shape_.batch * (tiles_ + 1) * sizeof(Index) << digit_bits_);
   }
 
   void run(cudaStream_t stream, const GroupArgs& args, void* scratch) const {
-    RadixPass<Index> pass{shape_, tiles_, 0, 1u << digit_bits_,
-                          static_cast<const Index*>(args.ids)};
+    Pass pass{shape_, tiles_, 0, 1u << digit_bits_, static_cast<const Index*>(args.ids)};
     pass.items = static_cast<decltype(pass.items)>(scratch);
     pass.sorted = pass.items + size();
     pass.counts = reinterpret_cast<Index*>(pass.sorted + size());
@@ -58,16 +59,22 @@ class Sort {
   int passes_, digit_bits_;
 };
 
+template <class Body>
+auto visit_sort(const GroupShape& shape, const Body& body) {
+  if (shape.wide_indices) return body(Sort<RadixPass<int64_t, kKeysPerThread / 2>>(shape));
+  if (shape.entries < kMaxShortSort)
+    return body(Sort<RadixPass<int32_t, kKeysPerThread / 4>>(shape));
+  return body(Sort<RadixPass<int32_t, kKeysPerThread>>(shape));
+}
+
 }  // namespace
 
 int64_t Backend::group_scratch_bytes(const GroupShape& shape) {
-  return shape.wide_indices ? Sort<int64_t>(shape).scratch_bytes()
-                            : Sort<int32_t>(shape).scratch_bytes();
+  return visit_sort(shape, [](const auto& sort) { return sort.scratch_bytes(); });
 }
 
 void Backend::run(const GroupArgs& args, void* scratch) const {
-  if (args.shape.wide_indices) return Sort<int64_t>(args.shape).run(stream, args, scratch);
-  Sort<int32_t>(args.shape).run(stream, args, scratch);
+  visit_sort(args.shape, [&](const auto& sort) { sort.run(stream, args, scratch); });
 }
 
 }  // namespace sparsered::cuda

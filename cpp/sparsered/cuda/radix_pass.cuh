@@ -15,15 +15,16 @@ inline constexpr int kMaxDigitBits = 10, kMaxDigits = 1 << kMaxDigitBits;
 inline constexpr int kDigitsAddedTogether = 4;
 
 // Arrays hold one batch element after another.
-template <class Index>
+template <class Index, int kThreadKeys>
 struct RadixPass {
-  static constexpr int kPerThread = kSortedBytesPerThread / sizeof(Index),
-                       kTile = kSortThreads * kPerThread;
+  using Position = Index;
+  static constexpr int kPerThread = kThreadKeys, kTile = kSortThreads * kPerThread;
   struct alignas(2 * sizeof(Index)) Item {
     uint32_t key;
     Index position;
   };
-  static constexpr size_t kSharedBytes = kTile * sizeof(Item);
+  static constexpr size_t kSharedBytes =
+      greater(kTile * sizeof(Item), kSortThreads / kWarpSize * kMaxDigits * sizeof(uint16_t));
 
   GroupShape shape;
   uint32_t tiles, shift, digits;
@@ -40,9 +41,8 @@ struct RadixPass {
 };
 
 // A block's tile. Each warp takes consecutive entries, 32 at a time.
-template <class Index>
+template <class Pass>
 struct RadixTile {
-  using Pass = RadixPass<Index>;
   uint32_t batch, index;
   int size, own;  // the second is this thread's first entry
   int64_t start;  // through the whole batch
@@ -71,8 +71,8 @@ struct RadixTile {
   }
 };
 
-template <class Index>
-__global__ void __launch_bounds__(kSortThreads) count_digits(const RadixPass<Index> pass) {
+template <class Pass>
+__global__ void __launch_bounds__(kSortThreads) count_digits(const Pass pass) {
   __shared__ uint32_t counts[kMaxDigits];
   const RadixTile tile(pass);
   uint32_t keys[pass.kPerThread];
@@ -90,8 +90,8 @@ __global__ void __launch_bounds__(kSortThreads) count_digits(const RadixPass<Ind
 }
 
 // Replaces each count by the sum of those of earlier tiles. The row after the last gets the totals.
-template <class Index>
-__global__ void __launch_bounds__(kSortThreads) add_up_counts(const RadixPass<Index> pass) {
+template <class Pass, class Index = typename Pass::Position>
+__global__ void __launch_bounds__(kSortThreads) add_up_counts(const Pass pass) {
   using Counts = Each<Sum<Index>, kDigitsAddedTogether>;
   const uint32_t stride = pass.digits / kDigitsAddedTogether,
                  share = ceil_div(pass.tiles, blockDim.x);
@@ -127,10 +127,9 @@ __device__ __forceinline__ uint32_t rank_in_warp(uint32_t digit, uint16_t* seen)
 
 // Turns each warp's counts into the places in the sorted tile where its digits start, and sets
 // `moves` to the way from a digit's places to its slots. A thread takes two digits, in one word.
-template <class Index>
-__device__ __forceinline__ void lay_out_digits(const RadixPass<Index>& pass,
-                                               const RadixTile<Index>& tile, uint32_t* pairs,
-                                               Index* moves) {
+template <class Pass, class Index = typename Pass::Position>
+__device__ __forceinline__ void lay_out_digits(const Pass& pass, const RadixTile<Pass>& tile,
+                                               uint32_t* pairs, Index* moves) {
   static_assert(kMaxDigits == 2 * kSortThreads, "a thread takes two digits");
   constexpr int kWarps = kSortThreads / kWarpSize;
   const uint32_t digit = 2 * threadIdx.x;
@@ -158,10 +157,9 @@ __device__ __forceinline__ void lay_out_digits(const RadixPass<Index>& pass,
   }
 }
 
-template <class Index>
-__global__ void __launch_bounds__(kSortThreads, kSortBlocksPerSm)
-    move_by_digit(const RadixPass<Index> pass) {
-  constexpr int kPerThread = RadixPass<Index>::kPerThread;
+template <class Pass, class Index = typename Pass::Position>
+__global__ void __launch_bounds__(kSortThreads, kSortBlocksPerSm) move_by_digit(const Pass pass) {
+  constexpr int kPerThread = Pass::kPerThread;
   extern __shared__ uint4 shared[];  // each warp's counts, and then the sorted tile
   __shared__ Index moves[kMaxDigits];
   const RadixTile tile(pass);
@@ -185,7 +183,7 @@ __global__ void __launch_bounds__(kSortThreads, kSortBlocksPerSm)
   each([&](int k) { places[k] += seen[pass.digit_of(keys[k])]; });
   __syncthreads();
 
-  using Item = typename RadixPass<Index>::Item;
+  using Item = typename Pass::Item;
   Item* const items = reinterpret_cast<Item*>(shared);
   Index positions[kPerThread];
   each([&](int k) {
@@ -210,15 +208,15 @@ __global__ void __launch_bounds__(kSortThreads, kSortBlocksPerSm)
   }
 }
 
-template <class Index>
-void launch_pass(cudaStream_t stream, const RadixPass<Index>& pass) {
+template <class Pass>
+void launch_pass(cudaStream_t stream, const Pass& pass) {
   const int64_t batch = pass.shape.batch;
   const int adders = round_up(lesser<int>(ceil_div(pass.tiles, 4), kSortThreads), kWarpSize);
-  Launch{stream, batch * pass.tiles, kSortThreads}(count_digits<Index>, pass);
-  Launch{stream, batch * pass.digits / kDigitsAddedTogether, adders}(add_up_counts<Index>, pass);
-  check(cudaFuncSetAttribute(move_by_digit<Index>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+  Launch{stream, batch * pass.tiles, kSortThreads}(count_digits<Pass>, pass);
+  Launch{stream, batch * pass.digits / kDigitsAddedTogether, adders}(add_up_counts<Pass>, pass);
+  check(cudaFuncSetAttribute(move_by_digit<Pass>, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              pass.kSharedBytes));
-  Launch{stream, batch * pass.tiles, kSortThreads, pass.kSharedBytes}(move_by_digit<Index>, pass);
+  Launch{stream, batch * pass.tiles, kSortThreads, pass.kSharedBytes}(move_by_digit<Pass>, pass);
 }
 
 }  // namespace sparsered::cuda

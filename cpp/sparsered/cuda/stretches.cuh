@@ -14,8 +14,6 @@ struct alignas(8) StagedEntry {
 };
 
 class Stretches {
-  static constexpr int kRun = kRowsInFlight;
-
   // Held at its first entry.
   struct alignas(4) Stretch {
     uint16_t local;
@@ -63,6 +61,7 @@ class Stretches {
   template <class Args, class Lane, class States, class Close>
   __device__ __forceinline__ void walk(const Args& args, Lane lane, const Tile& tile,
                                        const Seat& seat, States& states, const Close& close) const {
+    constexpr int kRun = kRowsInFlight;
     int first = seat.group * chunk_size_, stop = first;
     const int end = seat.active ? lesser(first + chunk_size_, size_) : 0;
     Stretch stretch{};

@@ -19,8 +19,10 @@ inline constexpr int kThreads = 128, kScalarThreads = 256;
 inline constexpr int kFoldBlocksPerSm = 9, kScalarBlocksPerSm = 8, kSampleBlocksPerSm = 8;
 inline constexpr int kRowsInFlight = 4, kScalarsInFlight = 4, kSamplesInFlight = 4;
 
-// Large tiles make long runs of equal digits, which are written together.
-inline constexpr int kSortThreads = 512, kSortBlocksPerSm = 2, kSortedBytesPerThread = 64;
+// Large tiles make long runs of equal digits, which are written together. A short sort takes
+// smaller ones, since it cannot fill the GPU.
+inline constexpr int kSortThreads = 512, kSortBlocksPerSm = 2, kKeysPerThread = 16;
+inline constexpr int64_t kMaxShortSort = 1 << 19;
 
 // For kernels that hold `bytes` of states and loads in each thread's registers, beside their
 // addresses.
@@ -33,7 +35,7 @@ constexpr int scalar_blocks_per_sm(size_t bytes) {
 // The features that a lane takes. Where rows stream by and are not gathered, the time goes to
 // groups that finish a segment while their warp waits, so larger states get fewer, wider groups.
 constexpr int widest_pack(size_t state_bytes, bool streams = false) {
-  return state_bytes > 40 ? 1 : streams && state_bytes >= 16 ? 2 : 4;
+  return state_bytes > 40 ? 1 : state_bytes >= (streams ? 16 : 32) ? 2 : 4;
 }
 
 // Past these lengths, a segment is shared among more threads.
@@ -144,9 +146,10 @@ inline FoldSchedule pull_schedule(ProductShape shape) {
 }
 
 template <class T, class Functor>
-constexpr int attention_blocks_per_sm(Sweep sweep, int form) {
+constexpr int attention_blocks_per_sm(Sweep sweep, bool is_plain, bool is_wide) {
   const int blocks = (sweep == Sweep::kForward ? 7 : 5) + Functor::kIsScalar;
-  return blocks - (sizeof(T) != 4) - (form == 2);
+  const bool has_room = Functor::kIsScalar && sweep == Sweep::kBySender && is_plain;
+  return blocks + has_room - (sizeof(T) != 4) - is_wide;
 }
 
 // Heads are `features` wide here, and no slice is narrower than `least_slice`.
@@ -158,7 +161,16 @@ inline FoldSchedule attention_schedule(const AttentionShape& given, int64_t feat
       (given.score == Score::kGatv2 && given.sweep == Sweep::kBySender)) {
     shape.columns *= 2;  // it gathers two rows for each entry
   }
-  return fold_schedule(shape, false, least_slice, given.sweep == Sweep::kForward ? 7 : 5);
+  // Each slice costs a walk and a read of the scores, so slices are narrow only to fill the GPU, or
+  // where that keeps most of their rows in the L2 cache.
+  const auto fits = [&](int64_t bytes) { return shape.columns * bytes <= kL2Bytes * 3 / 2; };
+  const bool is_small = (shape.segments + shape.entries) * shape.batch < 1 << 18;
+  const int64_t bytes = is_small                                           ? 256
+                        : fits(512) || !fits(128)                          ? 512
+                        : fits(256) || shape.entries < 32 * shape.segments ? 256
+                                                                           : 128;
+  return fold_schedule(shape, false, greater(bytes / storage_bytes(shape.dtype), least_slice),
+                       given.sweep == Sweep::kForward ? 7 : 5);
 }
 
 inline int log_lanes_for(int64_t packs, int most_lanes) {
