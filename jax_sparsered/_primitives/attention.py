@@ -46,8 +46,9 @@ def _forward(operands: Attention, scoring: Scoring) -> Arrays:
 
 @functools.partial(_forward.defjvp, symbolic_zeros=True)
 def _forward_jvp(scoring: Scoring, primals: Any, tangents: Any) -> tuple[Arrays, dict[str, Any]]:
-    found = _forward(*primals, scoring)
-    moved = _linearized(*primals, *tangents, found, ("out",), scoring)
+    (operands,), (changes,) = primals, tangents
+    found = _forward(operands, scoring)
+    moved = _linearized(operands, changes, found, ("out",), scoring)
     return found, zero_from_primal(found, symbolic_zeros=True) | moved
 
 

@@ -107,7 +107,7 @@ def _launch(
             operands.seed,
         ],
         [next(given) if name else jax.ShapeDtypeStruct((0,), results[0].dtype) for name in names],
-        module.attention_scratch_bytes(sizes, values[0].shape[3], *choices.values()),
+        module.attention_scratch_bytes(sizes, operands.messages.shape[3], *choices.values()),
         threshold=scoring.threshold,
         scale=float(scoring.scale),
         negative_slope=float(scoring.negative_slope),
