@@ -51,7 +51,8 @@ def _run(layer: Callable[[Weights, jax.Array, Any], jax.Array], graph: Any, case
         return optax.softmax_cross_entropy_with_integer_labels(x, labels).mean()
 
     def step(weights: list[Weights], state: Any, graph: Any, nodes: Any) -> tuple[Any, ...]:
-        loss, gradients = jax.value_and_grad(loss_of)(weights, graph, *nodes)
+        with jax.default_matmul_precision("tensorfloat32"):
+            loss, gradients = jax.value_and_grad(loss_of)(weights, graph, *nodes)
         updates, state = _ADAM.update(gradients, state)
         return loss, optax.apply_updates(weights, updates), state
 

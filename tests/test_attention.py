@@ -330,6 +330,47 @@ def test_gradients_store_nothing_for_an_edge_and_repeat_their_bits(rng, kind):
     )
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_node_with_heads_that_do_not_fill_a_slice(rng, kind):
+    edges = Edges(np.zeros(3, np.int32), np.zeros(3, np.int32), (1, 1))
+    check(rng, kind, edges, draw(rng, kind, edges, (3,), 32))
+
+
+def test_a_broadcast_bias_has_its_gradient_rounded_once(rng):
+    edges = small_edges(rng)
+    operands = draw(rng, "dot", edges, (64,), dtype="bfloat16", terms=False)
+    bias = normal(rng, len(edges), "bfloat16")
+
+    def loss(bias, dtype):
+        return (
+            attend(
+                "dot", edges.graph(), jax.tree.map(lambda x: x.astype(dtype), operands), bias=bias
+            )
+            .astype("float32")
+            .sum()
+        )
+
+    exactly = jax.grad(loss)(bias.astype("float32"), "float32")
+    np.testing.assert_allclose(exact(jax.grad(loss)(bias, "bfloat16")), exactly, 2**-8, 1e-5)
+
+
+def test_it_transposes_in_its_values(rng):
+    edges = small_edges(rng)
+    operands, cotangent = draw(rng, "dot", edges, features=3), normal(rng, (5, 2, 3))
+
+    def transposed(function, graph, name="v"):
+        linear = jax.linear_transpose(
+            lambda x: function("dot", graph, operands | {name: x}), operands[name]
+        )
+        return linear(cotangent)[0]
+
+    np.testing.assert_allclose(
+        transposed(attend, edges.graph()), transposed(plain, edges), atol=1e-5
+    )
+    with pytest.raises(NotImplementedError, match="linear in v alone"):
+        transposed(attend, edges.graph(), "k")
+
+
 def test_structures_of_noise_stay_in_bounds(rng):
     edges = shuffled(rng, skewed_edges(rng))
     operands = draw(rng, "gat", edges)
@@ -353,7 +394,8 @@ def test_structures_of_noise_stay_in_bounds(rng):
         ("dot", {"scale": np.ones(2)}, TypeError, "scale must be one real number"),
         ("dot", {"bias": np.ones(5)}, ValueError, "each of the 1 entries"),
         ("gat", {"edge_score": np.ones((1, 3))}, ValueError, "prefix of the heads"),
-        ("gat", {"dropout_rate": 0.5}, ValueError, "as dropout_key"),
+        ("gat", {"dropout_rate": 0.5}, ValueError, "dropout_key is .* needs one"),
+        ("gat", {"dropout_rate": 0.5, "dropout_key": 0}, ValueError, "dropout_key is .* needs one"),
         ("gat", {"dropout_rate": 1.5}, ValueError, "from 0 to 1"),
         ("gatv2", {"weight": np.ones(4)}, ValueError, r"weight has shape \(4,\)"),
     ],

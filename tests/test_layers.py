@@ -231,3 +231,11 @@ def test_bad_inputs(rng, graph):
         build("GATConv")(x, np.zeros((2, 13), int))
     with pytest.raises(TypeError, match="mlp must be a module"):
         nn.GINConv(4)
+
+
+def test_a_call_takes_its_dropout_key_in_any_form(rng):
+    graph, x = edges_with_lengths(rng, LENGTHS, 5).graph(), normal(rng, (5, 4))
+    layer = nn.GATConv(4, 3, heads=4, dropout_rate=0.5, rngs=nnx.Rngs(0))
+    forms = [nnx.Rngs(dropout=7), nnx.Rngs(dropout=7).dropout, nnx.Rngs(dropout=7).dropout()]
+    first, *others = (layer(x, graph, rngs=form) for form in forms)
+    np.testing.assert_array_equal(others, [first, first])

@@ -106,6 +106,30 @@ def test_scan_and_checkpoint(rng):
     assert_close(jax.grad(lambda x: power(x).sum())(x), cubed.T @ np.ones_like(x))
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda graph, x: sparsered.dot_attention(graph, x, x, x),
+        lambda graph, x: sum(sparsered.spmm(graph, x, reduce=("max", "var"))),
+        lambda graph, x: sparsered.spmm(
+            graph, x, sparsered.edge_softmax(graph, sparsered.sddmm(graph, x, x))
+        ),
+    ],
+    ids=["attention", "statistics", "softmax"],
+)
+def test_second_derivatives_through_scan(rng, step):
+    graph, x = edges_with_lengths(rng, [3, 0, 4, 2], 4, padding=1).graph(), normal(rng, (4, 2))
+
+    def curvature(twice):
+        gradient = jax.grad(lambda x: jnp.square(twice(x)).sum())
+        return jax.jit(jax.grad(lambda x: jnp.square(gradient(x)).sum()))(x)
+
+    scanned = curvature(lambda x: jax.lax.scan(lambda x, _: (step(graph, x), None), x, length=2)[0])
+    np.testing.assert_allclose(
+        scanned, curvature(lambda x: step(graph, step(graph, x))), 1e-4, 1e-4
+    )
+
+
 def test_long_programs_replay_with_new_inputs(rng):
     """XLA turns a long run of GPU calls into a CUDA graph."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from jax_sparsered._ops.arguments import as_operand, check_nodes
@@ -136,12 +137,24 @@ def _number(name: str, value: Any) -> float:
         ) from None
 
 
+def _is_key(key: Any) -> bool:
+    if not isinstance(key, jax.Array | np.ndarray):
+        return False
+    return (
+        key.ndim == 0
+        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+        else key.ndim == 1 and key.dtype == np.uint32
+    )
+
+
 def _rate(dropout_rate: Any, dropout_key: Any) -> float:
     rate = _number("dropout_rate", dropout_rate)
     if not 0 <= rate <= 1:
         raise ValueError(f"dropout_rate is {rate}, but must be from 0 to 1.")
-    if rate > 0 and dropout_key is None:
-        raise ValueError(f"dropout_rate is {rate}, so pass a jax.random key as dropout_key.")
+    if rate > 0 and not _is_key(dropout_key):
+        raise ValueError(
+            f"dropout_key is {dropout_key!r}, but a dropout_rate above 0 needs one jax.random key."
+        )
     return rate
 
 
@@ -224,6 +237,8 @@ def _per_edge(graph: Graph, arrays: Arrays, name: str, heads: tuple[int, ...]) -
             f"{name} has trailing shape {own}, which must be a prefix of the heads' shape {heads}. "
             "An axis of 1 broadcasts."
         )
+    if math.prod(own) < math.prod(heads):  # its gradient is a sum, which must be rounded only once
+        array = array.astype(jnp.promote_types(array.dtype, jnp.float32))
     spread = jax.lax.broadcast_in_dim(array, (len(array), *heads), range(array.ndim))
     return spread.reshape(len(array), math.prod(heads))
 

@@ -125,7 +125,7 @@ def _statistics_in(
     if jnp.issubdtype(dtype, jnp.inexact) and names <= {"sum", "mean"}:
         sums = _sum(dtype, messages, combine, rounds="mean" not in names)
         return {"sum": sums, "mean": per_entry(sums, messages.rows.lengths[:, None, None])}
-    return statistics(_cast(messages, _type_of(jnp.sum, dtype)), combine, frozenset(names))
+    return statistics(_cast(messages, _type_of(jnp.sum, dtype)), combine, names)
 
 
 def _sum(dtype: np.dtype, messages: Messages, combine: str, rounds: bool) -> jax.Array:
@@ -143,7 +143,7 @@ def _sum(dtype: np.dtype, messages: Messages, combine: str, rounds: bool) -> jax
         inverses = 1 / cleared(rows, values.astype(accumulator(dtype)), 1)
         return _sum(dtype, messages._replace(values=inverses), "mul", rounds)
     if dtype.kind != "c":
-        return statistics(_cast(messages, dtype), combine, frozenset({"sum"}))["sum"]
+        return statistics(_cast(messages, dtype), combine, ["sum"])["sum"]
     part_of = functools.partial(_sum, jnp.finfo(dtype).dtype, combine=combine, rounds=rounds)
     parts = (messages._replace(x=part(x), values=part(values)) for part in (jnp.real, jnp.imag))
     return jax.lax.complex(*map(part_of, parts))

@@ -1,14 +1,17 @@
 """Fused attention, with its derivatives."""
 
-import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import zero_from_primal
+from jax.interpreters import ad
+from jax.tree_util import PyTreeDef
 
 from jax_sparsered import _native
-from jax_sparsered._primitives.engine import check_width
+from jax_sparsered._primitives.engine import Result, accumulator, apply, check_width
+from jax_sparsered._primitives.fused import define_nonlinear
 from jax_sparsered._primitives.linearization import Arrays, Linearization, Names
 from jax_sparsered._primitives.scores import Attention, Scoring, composed_attention
 from jax_sparsered._primitives.segmentwise import cleared
@@ -27,7 +30,8 @@ def attend(operands: Attention, scoring: Scoring) -> jax.Array:
         name: _padded(getattr(operands, name)) for name in padded[scoring.score]
     }
     check_size(len(operands.pattern.rows.ids))
-    return _forward(operands._replace(**changed), scoring)["out"][..., : operands.messages.shape[2]]
+    _, out = apply(_attend_p, operands._replace(**changed), scoring=scoring)
+    return out[..., : operands.messages.shape[2]]
 
 
 def _padded(x: jax.Array) -> jax.Array:
@@ -39,17 +43,39 @@ def _padded(x: jax.Array) -> jax.Array:
     return x
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _forward(operands: Attention, scoring: Scoring) -> Arrays:
-    return sweep("forward", operands, scoring)
+def _results(*types: Any, tree: PyTreeDef, scoring: Scoring) -> list[Result]:
+    (operands,) = tree.unflatten(types)
+    shape, dtype = _result_shape(operands), accumulator(operands.keys.dtype)
+    return [Result((*shape[:2], 2), dtype), Result(shape, dtype)]
 
 
-@functools.partial(_forward.defjvp, symbolic_zeros=True)
-def _forward_jvp(scoring: Scoring, primals: Any, tangents: Any) -> tuple[Arrays, dict[str, Any]]:
+def _run(operands: Attention, scoring: Scoring) -> list[jax.Array]:
+    return list(sweep("forward", operands, scoring).values())
+
+
+def _jvp(primals: Any, tangents: Any, scoring: Scoring) -> tuple[list[Any], list[Any]]:
     (operands,), (changes,) = primals, tangents
-    found = _forward(operands, scoring)
-    moved = _linearized(operands, changes, found, ("out",), scoring)
-    return found, zero_from_primal(found, symbolic_zeros=True) | moved
+    saved, out = apply(_attend_p, operands, scoring=scoring)
+    moved = _linearized(operands, changes, {"saved": saved, "out": out}, ("out",), scoring)
+    return [saved, out], [zero_from_primal(saved, symbolic_zeros=True), moved["out"]]
+
+
+def _transpose(
+    cotangents: Sequence[Any], *leaves: Any, tree: PyTreeDef, scoring: Scoring
+) -> list[Any]:
+    """Attention is linear in its values, so their cotangent is the same at any point."""
+    (operands,) = tree.unflatten(leaves)
+    if [leaf is operands.values for leaf in leaves] != list(map(ad.is_undefined_primal, leaves)):
+        raise NotImplementedError(
+            "Attention is linear in v alone. Use jax.vjp for its other operands."
+        )
+
+    def of_values(values: jax.Array) -> jax.Array:
+        return apply(_attend_p, operands._replace(values=values), scoring=scoring)[1]
+
+    zeros = ad.instantiate_zeros(ad.Zero(operands.values.aval))
+    (result,) = jax.vjp(of_values, zeros)[1](ad.instantiate_zeros(cotangents[1]))
+    return [result if leaf is operands.values else None for leaf in leaves]
 
 
 def _result_shape(operands: Attention) -> tuple[int, ...]:
@@ -84,4 +110,6 @@ def _cotangents(
     return [found[name].astype(dtype) for name in wanted]
 
 
+_attend_p = define_nonlinear("attend", _results, _run, _jvp)
+ad.primitive_transposes[_attend_p] = _transpose
 _linearized = Linearization("attention", _result_shape, _tangents, _cotangents)

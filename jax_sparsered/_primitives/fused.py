@@ -1,5 +1,6 @@
-"""Primitives that run one function, and take their derivatives from a plainer equivalent."""
+"""Primitives that run one function, and take their derivatives from elsewhere."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,3 +38,22 @@ def define_fused(
     primitive = define_primitive(name, describe_results, launch)
     ad.primitive_jvps[primitive] = jvp
     return primitive
+
+
+def define_nonlinear(
+    name: str,
+    describe_results: Callable[..., Sequence[Result]],
+    run: Function,
+    jvp: Callable[..., Any],
+) -> Primitive:
+    """``jvp`` is a rule as ``jax.custom_jvp`` takes it, with symbolic zeros and the parameters.
+
+    A bare ``custom_jvp`` would lose that rule when ``scan`` is differentiated twice.
+    """
+
+    def with_rule(*operands: Any, **params: Any) -> Any:
+        function = jax.custom_jvp(functools.partial(run, **params))
+        function.defjvp(functools.partial(jvp, **params), symbolic_zeros=True)
+        return function(*operands)
+
+    return define_fused(name, describe_results, run, with_rule)

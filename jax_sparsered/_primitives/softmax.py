@@ -9,10 +9,10 @@ from jax.interpreters import ad
 from jax.tree_util import PyTreeDef
 
 from jax_sparsered._primitives.engine import Result, accumulator, apply, shared_axes
-from jax_sparsered._primitives.fused import define_fused
+from jax_sparsered._primitives.fused import define_fused, define_nonlinear
 from jax_sparsered._primitives.pattern import Messages, Side
 from jax_sparsered._primitives.segmentwise import cleared, gather, total
-from jax_sparsered._primitives.summary import summarize
+from jax_sparsered._primitives.summary import check_limits, summarize
 from jax_sparsered._primitives.terms import Term, weigh
 
 
@@ -23,20 +23,23 @@ def softmax_term(statistics: dict[str, jax.Array], scale: jax.Array | float) -> 
     return Term("exponential", scale, jnp.where(shift == -jnp.inf, 0, shift))
 
 
-@jax.custom_jvp
 def softmax(side: Side, logits: jax.Array) -> jax.Array:
     """For real logits that are ``[entries, 1, features]``. Absent entries get 0."""
+    check_limits(Messages(side, None, logits))
+    return apply(_softmax_p, side, logits)[0]
+
+
+def _run(side: Side, logits: jax.Array) -> list[jax.Array]:
     messages = Messages(side, None, logits)
     statistics = summarize(messages, "none", ["shift", "exp_sum"])
-    return weigh(messages, "none", [softmax_term(statistics, 1)])
+    return [weigh(messages, "none", [softmax_term(statistics, 1)])]
 
 
-@softmax.defjvp
-def _softmax_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _jvp(primals: Any, tangents: Any) -> tuple[list[jax.Array], list[jax.Array]]:
     side, logits = primals
     weights = softmax(side, logits.astype(accumulator(logits.dtype)))
     (tangent,) = apply(_tangent_p, side, weights, tangents[1].astype(weights.dtype))
-    return weights.astype(logits.dtype), tangent.astype(logits.dtype)
+    return [weights.astype(logits.dtype)], [tangent.astype(logits.dtype)]
 
 
 def _unfused_tangent(side: Side, weights: jax.Array, change: jax.Array) -> list[jax.Array]:
@@ -63,10 +66,10 @@ def _transpose(cotangents: Sequence[Any], *leaves: Any, tree: PyTreeDef) -> list
     return [None] * (len(leaves) - 1) + [result.sum(shared, keepdims=True)]
 
 
-_tangent_p = define_fused(
-    "softmax_tangent",
-    lambda *types, tree: [Result(types[-1].shape, types[-1].dtype)],
-    _fused_tangent,
-    _unfused_tangent,
-)
+def _results(*types: Any, tree: PyTreeDef) -> list[Result]:
+    return [Result(types[-1].shape, types[-1].dtype)]
+
+
+_softmax_p = define_nonlinear("softmax", _results, _run, _jvp)
+_tangent_p = define_fused("softmax_tangent", _results, _fused_tangent, _unfused_tangent)
 ad.primitive_transposes[_tangent_p] = _transpose

@@ -2,20 +2,21 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import zero_from_primal
 
-from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._primitives.engine import accumulator, apply
+from jax_sparsered._primitives.fused import define_nonlinear
 from jax_sparsered._primitives.linearization import Arrays, Linearization, Names
 from jax_sparsered._primitives.pattern import Messages, Pattern
 from jax_sparsered._primitives.products import fold
 from jax_sparsered._primitives.segmentwise import cleared, gather, total
 from jax_sparsered._primitives.slopes import SAVED, slopes_of, terms_of
-from jax_sparsered._primitives.summary import summarize
+from jax_sparsered._primitives.summary import check_limits, summarize, summary_results
 from jax_sparsered._primitives.terms import Term, pull, weigh
 
 COMBINE: dict[str, Callable[..., jax.Array]] = {
@@ -26,27 +27,31 @@ COMBINE: dict[str, Callable[..., jax.Array]] = {
 }
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def statistics(messages: Messages, combine: str, names: frozenset[str]) -> Arrays:
+def statistics(messages: Messages, combine: str, names: Iterable[str]) -> Arrays:
     """As ``summarize``, and "logsumexp" too."""
-    if "logsumexp" not in names:
-        return summarize(messages, combine, names)
-    found = summarize(messages, combine, names - {"logsumexp"} | {"shift", "exp_sum"})
-    found["logsumexp"] = found["shift"] + jnp.log(found["exp_sum"])
-    return {name: found[name] for name in names}
+    check_limits(messages)
+    names = tuple(sorted(set(names)))
+    return dict(
+        zip(names, apply(_statistics_p, messages, combine=combine, names=names), strict=True)
+    )
 
 
-@functools.partial(statistics.defjvp, symbolic_zeros=True)
-def _statistics_jvp(
-    combine: str, names: frozenset[str], primals: Any, tangents: Any
-) -> tuple[Arrays, dict[str, Any]]:
+def _run(messages: Messages, combine: str, names: Names) -> list[jax.Array]:
+    parts = {"shift", "exp_sum"} if "logsumexp" in names else set()
+    found = summarize(messages, combine, {*names, *parts} - {"logsumexp"})
+    if parts:
+        found["logsumexp"] = found["shift"] + jnp.log(found["exp_sum"])
+    return [found[name] for name in names]
+
+
+def _jvp(primals: Any, tangents: Any, combine: str, names: Names) -> tuple[list[Any], list[Any]]:
     (messages,), (changes,) = primals, tangents
     smooth = tuple(name for name in SAVED if name in names)
     needed = {statistic for name in smooth for statistic in SAVED[name]}
-    found = statistics(messages, combine, names | needed)
+    found = statistics(messages, combine, {*names, *needed})
     moved = _linearized(messages, changes, {name: found[name] for name in needed}, smooth, combine)
-    results = {name: found[name] for name in names}
-    return results, zero_from_primal(results, symbolic_zeros=True) | moved
+    moved = zero_from_primal(found, symbolic_zeros=True) | moved
+    return [found[name] for name in names], [moved[name] for name in names]
 
 
 def _all_messages(combine: str, messages: Messages) -> jax.Array:
@@ -96,4 +101,5 @@ def _cotangents(
     return [cotangent(operand) for operand in wanted]
 
 
+_statistics_p = define_nonlinear("statistics", summary_results, _run, _jvp)
 _linearized = Linearization("statistics", _result_shape, _tangents, _cotangents)

@@ -26,16 +26,27 @@ MAX_ENTRIES = np.iinfo(np.int32).max
 
 _STATISTICS: list[str] = _native.cpu.statistics
 _INTEGERS = _STATISTICS[_native.cpu.first_integer_statistic :]
-_IF_EMPTY = {"shift": -math.inf, "prod": 1, "nonzero_prod": 1, "argmin": -1, "argmax": -1}
+_IF_EMPTY = {
+    "shift": -math.inf,
+    "logsumexp": -math.inf,
+    "prod": 1,
+    "nonzero_prod": 1,
+    "argmin": -1,
+    "argmax": -1,
+}
 
 
 def summarize(messages: Messages, combine: str, names: Iterable[str]) -> dict[str, jax.Array]:
     """The named statistics, each ``[rows, heads, features]``, in one pass and not yet rounded."""
+    check_limits(messages)
+    ordered = tuple(sorted(set(names), key=_STATISTICS.index))
+    results = apply(_summarize_p, messages, combine=combine, names=ordered)
+    return dict(zip(ordered, results, strict=True))
+
+
+def check_limits(messages: Messages) -> None:
     check_width(messages.x)
     check_size(len(messages.rows.ids))
-    ordered = tuple(sorted(set(names), key=_STATISTICS.index))
-    results = apply(_summarize_p, *messages, combine=combine, names=ordered)
-    return dict(zip(ordered, results, strict=True))
 
 
 def check_size(entries: int) -> None:
@@ -46,8 +57,10 @@ def check_size(entries: int) -> None:
         )
 
 
-def _results(*types: Any, tree: PyTreeDef, combine: str, names: tuple[str, ...]) -> list[Result]:
-    rows, _, x, _ = tree.unflatten(types)
+def summary_results(
+    *types: Any, tree: PyTreeDef, combine: str, names: tuple[str, ...]
+) -> list[Result]:
+    ((rows, _, x, _),) = tree.unflatten(types)
     return [
         Result(
             rows.lengths.shape + x.shape[1:],
@@ -66,7 +79,7 @@ def _launch(
     combine: str,
     names: tuple[str, ...],
 ) -> Sequence[jax.Array]:
-    rows, columns, x, values = tree.unflatten(leaves)
+    ((rows, columns, x, values),) = tree.unflatten(leaves)
     bits, per_entry = sum(1 << _STATISTICS.index(name) for name in names), columns is None
     sizes = kernel_sizes(results[0].shape[0], rows, x)
     if rows.is_dense and x.shape[2:] == (1, 1):
@@ -87,4 +100,4 @@ def _launch(
     )
 
 
-_summarize_p = define_primitive("summarize", _results, _launch)
+_summarize_p = define_primitive("summarize", summary_results, _launch)

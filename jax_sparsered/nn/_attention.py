@@ -10,6 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 import jax_sparsered as sparsered
 from jax_sparsered.nn._layer import GraphLayer, NodeFeatures, Widths, check_counts
+from jax_sparsered.nn._parameters import full_precision
 
 # The result, ``[receivers, heads, features]``, and the weights if they were ever stored.
 Attended = tuple[jax.Array, jax.Array | None]
@@ -45,6 +46,7 @@ class AttentionLayer(GraphLayer):
         # It holds the mode and the keys, so that Flax switches and reseeds them as it does its own.
         self.dropout = nnx.Dropout(dropout_rate, rngs=rngs if dropout_rate > 0 else None)
 
+    @full_precision()
     def __call__(
         self,
         x: NodeFeatures,
@@ -53,7 +55,7 @@ class AttentionLayer(GraphLayer):
         *,
         return_attention_weights: bool = False,
         deterministic: bool | None = None,
-        rngs: nnx.Rngs | None = None,
+        rngs: nnx.Rngs | nnx.RngStream | jax.Array | None = None,
     ) -> Any:
         """Returns ``[receivers, heads * out_features]``, or without ``concat`` the heads' mean.
 
@@ -96,13 +98,16 @@ class AttentionLayer(GraphLayer):
     def _split(self, x: jax.Array) -> jax.Array:
         return x.reshape(len(x), self.heads, self.out_features)
 
-    def _draw_dropout(self, deterministic: bool | None, rngs: nnx.Rngs | None) -> Dropout:
+    def _draw_dropout(
+        self, deterministic: bool | None, rngs: nnx.Rngs | nnx.RngStream | jax.Array | None
+    ) -> Dropout:
         if deterministic is None:
             deterministic = self.dropout.deterministic
         if deterministic or self.dropout.rate == 0:
             return Dropout()
-        stream: Any = self.dropout.rngs if rngs is None else rngs["dropout"]
-        return Dropout(self.dropout.rate, stream())
+        source: Any = self.dropout.rngs if rngs is None else rngs
+        source = source["dropout"] if isinstance(source, nnx.Rngs) else source
+        return Dropout(self.dropout.rate, source if isinstance(source, jax.Array) else source())
 
 
 def leaky_relu(x: jax.Array, negative_slope: float) -> jax.Array:

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 import jax_sparsered as sparsered
 from jax_sparsered.nn._aggregation import propagate_and_map
 from jax_sparsered.nn._layer import GraphLayer, NodeFeatures, check_counts
-from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, add_bias, read
+from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, add_bias, full_precision, read
 
 
 class GCNConv(GraphLayer):
@@ -49,6 +49,7 @@ class GCNConv(GraphLayer):
         self.kernel = make.kernel(in_features, out_features)
         self.bias = nnx.data(make.bias(out_features))
 
+    @full_precision()
     def __call__(
         self, x: NodeFeatures, graph: sparsered.Graph, edge_features: ArrayLike | None = None
     ) -> jax.Array:
@@ -66,7 +67,9 @@ class GCNConv(GraphLayer):
             raise ValueError("A bipartite graph has no GCN normalisation. Pass normalize=False.")
         weights = None if edge_features is None else _edge_weights(edge_features, graph)
         # Scaling nodes costs passes over their features, and saves reading a weight for each edge.
-        if self.normalize and weights is None and 2 * graph.num_edges > senders.size:
+        # In half precision the unscaled sums could overflow.
+        scales_nodes = 2 * graph.num_edges > senders.size and senders.dtype.itemsize >= 4
+        if self.normalize and weights is None and scales_nodes:
             propagate = functools.partial(_normalized_sum, graph)
         else:
             if self.normalize:
@@ -80,8 +83,8 @@ class GCNConv(GraphLayer):
 def _normalized_sum(graph: sparsered.Graph, x: jax.Array) -> jax.Array:
     """``spmm(graph, x, gcn_norm(graph))`` by scaling nodes, which reads no value for an edge."""
     degree = jnp.expand_dims(graph.in_degree, tuple(range(1, x.ndim)))
-    scale = jnp.where(degree > 0, degree.astype(jnp.promote_types(x.dtype, "float32")) ** -0.5, 0)
-    return (scale * sparsered.spmm(graph, (scale * x).astype(x.dtype))).astype(x.dtype)
+    scale = jnp.where(degree > 0, degree.astype(x.dtype) ** -0.5, 0)
+    return scale * sparsered.spmm(graph, scale * x)
 
 
 def _edge_weights(edge_features: ArrayLike, graph: sparsered.Graph) -> jax.Array:

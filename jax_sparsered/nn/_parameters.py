@@ -1,6 +1,8 @@
 """Makes a layer's parameters, all by the same options."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -41,3 +43,10 @@ def read(parameter: nnx.Variable | float, like: jax.Array) -> jax.Array:
 
 def add_bias(x: jax.Array, bias: nnx.Param | None) -> jax.Array:
     return x if bias is None else x + read(bias, x)
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Keeps float32 products out of TF32, JAX's default on a GPU, unless the caller has chosen."""
+    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):  # type: ignore[attr-defined]
+        yield

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 import jax_sparsered as sparsered
 from jax_sparsered.nn._aggregation import as_aggregators, side_by_side
 from jax_sparsered.nn._layer import GraphLayer, NodeFeatures, Widths, as_widths, check_counts
-from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, read
+from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, full_precision, read
 from jax_sparsered.nn._scalers import DegreeScalers
 from jax_sparsered.nn._towers import Towers, by_tower
 
@@ -79,6 +79,7 @@ class PNAConv(GraphLayer):
         self.post = Towers(towers, results, width, post_layers, activation, make)
         self.mix = make.linear(out_features, out_features)
 
+    @full_precision()
     def __call__(
         self, x: NodeFeatures, graph: sparsered.Graph, edge_features: ArrayLike | None = None
     ) -> jax.Array:

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 import jax_sparsered as sparsered
 from jax_sparsered.nn._aggregation import as_aggregators, propagate_and_map, side_by_side
 from jax_sparsered.nn._layer import GraphLayer, NodeFeatures, Widths, as_widths, check_counts
-from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, add_bias, read
+from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, add_bias, full_precision, read
 
 
 class SAGEConv(GraphLayer):
@@ -55,6 +55,7 @@ class SAGEConv(GraphLayer):
         self.neighbors = make.linear(len(self.aggr) * senders, out_features)
         self.root = make.linear(receivers, out_features, use_bias=False) if root_weight else None
 
+    @full_precision()
     def __call__(
         self, x: NodeFeatures, graph: sparsered.Graph, edge_features: ArrayLike | None = None
     ) -> jax.Array:

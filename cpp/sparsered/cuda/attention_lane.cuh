@@ -11,7 +11,8 @@
 
 namespace sparsered::cuda {
 
-// Where a lane's packs lie within a node's rows. A lane past a head's end rereads its first pack.
+// Where a lane's packs lie within a node's rows. A lane past a head's end rereads its first pack,
+// and one past the last head rereads that.
 template <class T>
 struct LanePlace {
   static constexpr int kPack = kAttentionGrainBytes / sizeof(T);
@@ -19,8 +20,9 @@ struct LanePlace {
   bool has_key, has_value;
 
   __device__ LanePlace(const AttentionArgs& args, uint32_t lane)
-      : head(lane / static_cast<uint32_t>(args.shape.features)),
-        feature((lane - head * args.shape.features) * kPack),
+      : head(lesser<uint32_t>(lane / static_cast<uint32_t>(args.shape.features),
+                              args.shape.heads - 1)),
+        feature(lane % static_cast<uint32_t>(args.shape.features) * kPack),
         has_key(feature < args.key_features),
         has_value(feature < args.value_features) {
     key = head * args.key_features + (has_key ? feature : 0);
@@ -76,9 +78,7 @@ class AttentionLane {
         place_(args, lane),
         other_keys_(operands.other_keys + place_.key),
         other_values_(operands.other_values + place_.value) {
-    if constexpr (Functor::kIsWeighted) {
-      if (place_.head < args.shape.heads) weight_ = Values::load(operands.extra + place_.key);
-    }
+    if constexpr (Functor::kIsWeighted) weight_ = Values::load(operands.extra + place_.key);
   }
 
   __device__ __forceinline__ void open(uint32_t row) {
@@ -221,7 +221,7 @@ class AttentionLane {
     const uint32_t lanes = args_.shape.features;
 #pragma unroll 1
     for (uint32_t lane = threadIdx.x % kWarpSize; lane < lanes; lane += kWarpSize) {
-      AttentionLane other(args_, operands_, lesser(place_.head, heads() - 1) * lanes + lane);
+      AttentionLane other(args_, operands_, place_.head * lanes + lane);
       other.open(row_);
       other.add_own_pack(other.gather(entries), dots);
     }

@@ -1,0 +1,43 @@
+"""How precisely the layers compute when nothing is set."""
+
+import contextlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_sparsered as sparsered
+
+nnx = pytest.importorskip("flax.nnx")
+
+from jax_sparsered import nn  # noqa: E402
+
+PNA = {"aggregators": "max", "scalers": "identity", "deg": [0, 2]}
+
+
+@pytest.mark.parametrize(
+    "name", ["GCNConv", "SAGEConv", "GATConv", "GATv2Conv", "TransformerConv", "PNAConv"]
+)
+def test_float32_stays_float32_unless_the_caller_lowers_it(name):
+    graph = sparsered.Graph.from_edges(senders=[0, 1], receivers=[1, 0], num_nodes=2)
+    layer = getattr(nn, name)(4, 4, **(PNA if name == "PNAConv" else {}), rngs=nnx.Rngs(0))
+    for setting, expected in [
+        (contextlib.nullcontext(), "HIGHEST]"),
+        (jax.default_matmul_precision("tensorfloat32"), "HIGH]"),
+    ]:
+        with setting:
+            text = (
+                jax.jit(jax.grad(lambda x: layer(x, graph).sum())).lower(jnp.ones((2, 4))).as_text()
+            )
+        products = [line for line in text.splitlines() if "dot_general" in line]
+        assert products
+        assert all(expected in line for line in products)
+
+
+def test_gcn_does_not_overflow_float16_at_a_hub():
+    nodes = np.arange(3000)
+    graph = sparsered.Graph.from_edges(senders=nodes, receivers=0 * nodes, num_nodes=3000)
+    layer = nn.GCNConv(1, 1, dtype=jnp.float16, kernel_init=nnx.initializers.ones, rngs=nnx.Rngs(0))
+    out = layer(jnp.full((3000, 1), 30.0), graph.with_self_loops())
+    np.testing.assert_allclose(out[0], 30 * (2999 / 3000**0.5 + 1 / 3000), rtol=2e-3)
