@@ -171,7 +171,8 @@ def test_normalized_rows_of_zeros_have_finite_gradients(graph):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_default_paths_store_no_features_for_an_edge(rng, name):
-    edges = edges_with_lengths(rng, [20_000] * 5, 5)
+    # Enough edges to stand out beside the 32 MiB that cuBLAS takes.
+    edges = edges_with_lengths(rng, [100_000] * 5, 5)
     options = {"dropout_rate": 0.5} if name in ATTENTION else {}
     definition, parameters, rest = nnx.split(build(name, 64, 64, **options), nnx.Param, ...)
 
