@@ -1,124 +1,157 @@
 // Attention's sweeps, as folds.
 //
-// A task takes its tile a head at a time. It scores the entries, turns the scores into weights with
-// vectors that run along the entries, and then folds each piece of the features.
+// A task takes its tile a few heads at a time. It scores the entries, turns the scores into weights
+// with vectors that run along them all, and then folds each piece of the features.
 #include <stdexcept>
 
-#include "sparsered/cpu/attention_head.h"
+#include "sparsered/cpu/attention_rows.h"
 #include "sparsered/cpu/backend.h"
 #include "sparsered/cpu/fold_pieces.h"
 
 namespace sparsered::cpu {
 namespace {
 
-// One head of one tile.
+// Some heads of one tile.
 template <class Acc, class Functor, Sweep kSweep, int kLanes>
 class WeighedTile {
   using Values = Vector<Acc, kLanes>;
-  using Head = AttentionHead<Acc, Functor, kLanes>;
   static constexpr bool kForward = kSweep == Sweep::kForward;
+  static constexpr int kCapacity = 2 * kMaxTileItems + kTilePadding;
 
  public:
   using State = AttentionState<Functor, kSweep, Values, 1>;
 
-  SPARSERED_INLINE WeighedTile(const AttentionArgs& args, int64_t batch, int64_t head,
+  // As many as fit, from `first_head` on.
+  SPARSERED_INLINE WeighedTile(const AttentionArgs& args, int64_t batch, int64_t first_head,
                                const StagedTile& tile, const int32_t* positions)
-      : head_(args, batch, head),
+      : rows_(args, batch),
+        receivers_(reinterpret_cast<const Receiver<Acc>*>(args.receivers.of<Acc>(batch))),
         tile_(tile),
         positions_(positions),
-        last_row_(args.shape.segments - 1) {
-    std::fill_n(weights_, tile.entries + kLanes, 0);
+        last_row_(args.shape.segments - 1),
+        all_heads_(args.shape.heads),
+        first_head_(first_head),
+        heads_(lesser<int64_t>(all_heads_ - first_head,
+                               (kCapacity - kLanes) / greater(tile.entries, tile.segments + 1))) {
+    const int size = tile.entries * heads_;
+    std::fill_n(weights_, size + kLanes, 0);
     for (int local = 0; local <= tile.segments; ++local) score(local);
-    for (int i = 0; i < tile.entries; i += kLanes) {
+    for (int i = 0; i < size; i += kLanes) {
       Simd<Acc, kLanes>::store(weights_ + i,
                                Number<Values>::exp(Simd<Acc, kLanes>::load(weights_ + i)));
     }
-    std::fill_n(keeps_, tile.entries, 1);
-    if (args.seed.data) {
-      const Dropout dropout(args.seed.of<uint32_t>(batch), head);
-      for (int i = 0; i < tile.entries; ++i)
-        keeps_[i] = dropout.keeps(positions[i], args.threshold) * args.kept_weight.as<Acc>();
+    std::fill_n(keeps_, size, 1);
+    for (int head = 0; args.seed.data && head < heads_; ++head) {
+      const Dropout dropout(args.seed.of<uint32_t>(batch), first_head + head);
+      for (int i = 0; i < tile.entries; ++i) {
+        keeps_[i * heads_ + head] =
+            dropout.keeps(positions[i], args.threshold) * args.kept_weight.as<Acc>();
+      }
     }
-    for (int local = 0; !kForward && local <= tile.segments; ++local)
-      pull(args, batch, head, local);
+    for (int local = 0; !kForward && local <= tile.segments; ++local) pull(args, batch, local);
   }
 
-  // The state of some of a segment's entries, for the vector of features from `first`.
-  SPARSERED_INLINE State fold(int local, Span<int> span, int64_t first) const {
+  SPARSERED_INLINE int heads() const { return heads_; }
+
+  // The state of some of a segment's entries, for one of these heads' features from `first` on.
+  SPARSERED_INLINE State fold(int local, Span<int> entries, int head, int64_t first) const {
     State state = State::identity();
-    if constexpr (kForward) state.shift = shifts_[local] - Values{};
-    for_each_edge(local, span, [&](int i, const auto& edge) __attribute__((always_inline)) {
-      const Values weight = weights_[i] * keeps_[i] - Values{},
-                   values = head_.other_values(edge, first);
-      if constexpr (kForward) {
-        state.total += weights_[i];
-        state.sums[0] += weight * values;
-      } else {
-        state.add(0, cotangents_[i] - Values{}, head_.inputs(edge, first), weight, values);
-      }
-    });
+    if constexpr (kForward) state.shift = Values{} + shifts_[local * heads_ + head];
+    for_each_edge(local, entries, {head, head + 1},
+                  [&](int i, int, const EdgeHead& edge) __attribute__((always_inline)) {
+                    const int at = i * heads_ + head;
+                    const Values weight = Values{} + weights_[at] * keeps_[at],
+                                 values = rows_.other_values(edge, first);
+                    if constexpr (kForward) {
+                      state.total += weights_[at];
+                      state.sums[0] += weight * values;
+                    } else {
+                      state.add(0, Values{} + cotangents_[at],
+                                rows_.inputs(edge, first_head_ + head, first), weight, values);
+                    }
+                  });
     return state;
   }
 
  private:
   // Slots past the last segment are absent, and read its row.
   template <class Body>
-  SPARSERED_INLINE void for_each_edge(int local, Span<int> span, const Body& body) const {
-    const int64_t row = lesser(tile_.first_segment + local, last_row_);
-    for (int i = span.begin; i < span.end; ++i) {
-      if (tile_.columns[i] >= 0) body(i, typename Head::Edge{row, tile_.columns[i], positions_[i]});
+  SPARSERED_INLINE void for_each_edge(int local, Span<int> entries, Span<int> heads,
+                                      const Body& body) const {
+    const int64_t own = lesser(tile_.first_segment + local, last_row_) * all_heads_ + first_head_;
+    for (int i = entries.begin; i < entries.end; ++i) {
+      if (tile_.columns[i] < 0) continue;
+      const int64_t other = tile_.columns[i] * all_heads_ + first_head_,
+                    entry = positions_[i] * all_heads_ + first_head_;
+      for (int head = heads.begin; head < heads.end; ++head)
+        body(i, head, EdgeHead{own + head, other + head, entry + head});
     }
   }
 
-  SPARSERED_INLINE Span<int> span_of(int local) const {
+  SPARSERED_INLINE Span<int> entries_of(int local) const {
     return {tile_.bounds[local], tile_.bounds[local + 1]};
   }
 
-  SPARSERED_INLINE const Receiver<Acc>& receiver(const typename Head::Edge& edge) const {
-    return head_.receiver(kSweep == Sweep::kBySender ? edge.column : edge.row);
+  SPARSERED_INLINE const Receiver<Acc>& receiver(const EdgeHead& edge) const {
+    return receivers_[kSweep == Sweep::kBySender ? edge.other : edge.own];
   }
 
   // Leaves each entry's logit, less its receiver's anchor, as its weight.
   SPARSERED_INLINE void score(int local) {
-    auto greatest = SoftmaxSums<Acc, 1>::identity();
+    Acc* const shifts = shifts_ + local * heads_;
+    if (kForward) std::fill_n(shifts, heads_, Number<Acc>::lowest());
     for_each_edge(
-        local, span_of(local), [&](int i, const auto& edge) __attribute__((always_inline)) {
-          head_.prefetch(tile_.columns[i + 2 * kPrefetchDistance]);
-          weights_[i] = head_.logit(edge);
+        local, entries_of(local), {0, heads_},
+        [&](int i, int head, const EdgeHead& edge) __attribute__((always_inline)) {
+          rows_.prefetch(tile_.columns[i + kPrefetchDistance] * all_heads_ + first_head_ + head);
+          const Acc logit = rows_.logit(edge, first_head_ + head);
           if constexpr (kForward) {
-            greatest.shift = Number<Acc>::template extreme<true>(greatest.shift, weights_[i]);
+            weights_[i * heads_ + head] = logit;
+            shifts[head] = greater(shifts[head], logit);  // a NaN reaches the total without this
           } else {
-            weights_[i] -= receiver(edge).anchor;
-            cotangents_[i] = head_.product(edge);
+            weights_[i * heads_ + head] = logit - receiver(edge).anchor;
+            cotangents_[i * heads_ + head] = rows_.product(edge);
           }
         });
-    shifts_[local] = greatest.shift;
-    for (int i = tile_.bounds[local]; kForward && i < tile_.bounds[local + 1]; ++i)
-      weights_[i] -= greatest.anchor();
+    for (int i = tile_.bounds[local]; kForward && i < tile_.bounds[local + 1]; ++i) {
+      for (int head = 0; head < heads_; ++head)
+        weights_[i * heads_ + head] -= anchor_for(shifts[head]);
+    }
   }
 
   // Turns each entry's product into its logit's cotangent.
-  SPARSERED_INLINE void pull(const AttentionArgs& args, int64_t batch, int64_t head, int local) {
-    for_each_edge(
-        local, span_of(local), [&](int i, const auto& edge) __attribute__((always_inline)) {
-          weights_[i] *= receiver(edge).share;
-          cotangents_[i] = receiver(edge).logit_cotangent(weights_[i], cotangents_[i] * keeps_[i]);
-          const int64_t index =
-              (batch * args.shape.entries + edge.position) * args.shape.heads + head;
-          if (args.bias_out) static_cast<Acc*>(args.bias_out)[index] = cotangents_[i];
-          if (args.extra_out)
-            static_cast<Acc*>(args.extra_out)[index] =
-                Functor::gate(cotangents_[i] - Values{}, head_.inputs(edge, 0))[0];
-        });
+  SPARSERED_INLINE void pull(const AttentionArgs& args, int64_t batch, int local) {
+    const int64_t first = batch * args.shape.entries * all_heads_;
+    Acc *const biases = static_cast<Acc*>(args.bias_out), *const extras =
+                                                              static_cast<Acc*>(args.extra_out);
+    for_each_edge(local, entries_of(local), {0, heads_},
+                  [&](int i, int head, const EdgeHead& edge) __attribute__((always_inline)) {
+                    const int at = i * heads_ + head;
+                    weights_[at] *= receiver(edge).share;
+                    cotangents_[at] =
+                        receiver(edge).logit_cotangent(weights_[at], cotangents_[at] * keeps_[at]);
+                    if (biases) biases[first + edge.entry] = cotangents_[at];
+                    if (Functor::kIsScalar && extras)
+                      extras[first + edge.entry] =
+                          Functor::gate(cotangents_[at], rows_.scalar_inputs(edge));
+                  });
   }
 
-  const Head head_;
+  static SPARSERED_INLINE Acc anchor_for(Acc shift) {
+    return SoftmaxSums<Acc, 1>{shift, 0, {}}.anchor();
+  }
+
+  const AttentionRows<Acc, Functor, kLanes> rows_;
+  const Receiver<Acc>* receivers_;
   const StagedTile& tile_;
   const int32_t* positions_;
-  int64_t last_row_;
-  using Column = Acc[kMaxTileItems + kTilePadding];
-  Column weights_, keeps_, cotangents_;  // by entry
-  Column shifts_;                        // by segment
+  int64_t last_row_, all_heads_, first_head_;
+  int heads_;
+  Acc weights_[kCapacity], keeps_[kCapacity];  // [entries, heads]
+  union {
+    Acc shifts_[kCapacity];      // forward: [segments, heads]
+    Acc cotangents_[kCapacity];  // backward: [entries, heads]
+  };
 };
 
 template <class Acc, class Functor, Sweep kSweep>
@@ -136,18 +169,22 @@ struct Attend {
     template <class Emit>
     SPARSERED_INLINE void fold_tile(const StagedTile& tile, const int32_t* positions,
                                     const Emit& emit) const {
-      for (int64_t head = 0, number = 0; head < args.shape.heads; ++head) {
-        const Weighed weighed(args, batch, head, tile, positions);
-        for (int64_t first = 0; first < args.shape.features; first += kLanes) {
-          const Piece piece{number++, head, head * args.shape.features + first, kLanes};
-          for (int local = 0; local <= tile.segments; ++local) {
-            const auto fold_run = [&](int begin, int end) __attribute__((always_inline)) {
-              return weighed.fold(local, {begin, end}, first);
-            };
-            emit(local, piece,
-                 fold_in_runs<kMaxRun>(tile.bounds[local], tile.bounds[local + 1], fold_run));
+      const int64_t features = args.shape.features;
+      for (int64_t first_head = 0; first_head < args.shape.heads;) {
+        const Weighed weighed(args, batch, first_head, tile, positions);
+        for (int local = 0; local <= tile.segments; ++local) {
+          for (int head = 0; head < weighed.heads(); ++head) {
+            for (int64_t first = 0; first < features; first += kLanes) {
+              const auto fold_run = [&](int begin, int end) __attribute__((always_inline)) {
+                return weighed.fold(local, {begin, end}, head, first);
+              };
+              const int64_t feature = (first_head + head) * features + first;
+              emit(local, Piece{feature / kLanes, first_head + head, feature, kLanes},
+                   fold_in_runs<kMaxRun>(tile.bounds[local], tile.bounds[local + 1], fold_run));
+            }
           }
         }
+        first_head += weighed.heads();
       }
     }
 
