@@ -91,11 +91,17 @@ def _tangents(
     return [jax.jvp(composed, [{name: getattr(operands, name) for name in changes}], [changes])[1]]
 
 
+def _head_dots(a: jax.Array, b: jax.Array) -> jax.Array:
+    if jax.default_backend() == "cpu":  # where jaxlib 0.10 sums the products forty times slower
+        return jnp.vecdot(a, b, precision="highest")[..., None]
+    return (a * b).sum(axis=2, keepdims=True)
+
+
 def _cotangents(
     operands: Attention, saved: Arrays, given: Arrays, wanted: Names, spec: Scoring
 ) -> list[jax.Array]:
     dtype, out = operands.keys.dtype, saved["out"]
-    mean_product = (given["out"] * out).sum(axis=2, keepdims=True)
+    mean_product = _head_dots(given["out"], out)
     score = operands.queries.astype(out.dtype) if spec.score == "gat" else mean_product
     receivers = jnp.concatenate([saved["saved"], mean_product, score], axis=2)
     # The result is rounded as soon as it is made, so its cotangent fits the operands' type.
