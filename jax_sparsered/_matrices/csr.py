@@ -263,12 +263,7 @@ def _as_data(data: Any, size: int) -> jax.Array:
         copy = np.array(data)
         if not (jnp.issubdtype(copy.dtype, jnp.number) or copy.dtype == bool):
             raise TypeError(f"data must hold numbers, but is {copy.dtype}.")
-        held = jax.dtypes.canonicalize_dtype(copy.dtype)
-        if held.kind in "iu" and (copy.astype(held) != copy).any():
-            raise ValueError(
-                f"data holds integers that do not fit {held}. Convert it with .astype(float), or "
-                "call jax.config.update('jax_enable_x64', True)."
-            )
+        checks.check_integers_fit("data", copy, jax.dtypes.canonicalize_dtype(copy.dtype))
         data = jax.device_put(copy)
     if data.shape != (size,):
         raise ValueError(

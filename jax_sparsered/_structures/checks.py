@@ -104,6 +104,15 @@ def check_entries(name: str, array: jax.Array, size: int) -> None:
         )
 
 
+def check_integers_fit(name: str, array: np.ndarray, dtype: np.dtype) -> None:
+    """Without x64, JAX would wrap wide integers around."""
+    if dtype.kind in "iu" and (array.astype(dtype) != array).any():
+        raise ValueError(
+            f"Some integers in {name} do not fit {dtype}. Convert them with .astype(float), or "
+            "call jax.config.update('jax_enable_x64', True)."
+        )
+
+
 def check_range(
     name: str, ids: Indices, bound_name: str, bound: int, mask: Indices | None = None
 ) -> None:

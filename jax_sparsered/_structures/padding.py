@@ -75,15 +75,9 @@ def _check_pieces(arrays: list[Any], size: int) -> None:
 
 
 def _check_integers(arrays: list[Any], dtype: np.dtype) -> None:
-    """Without x64, JAX would wrap wide integers around."""
-    if dtype.kind not in "iu":
-        return
     wide = [array for array in arrays if array.dtype != dtype and checks.is_concrete(array)]
-    if wide and not _fits(np.concatenate(wide), dtype):
-        raise ValueError(
-            f"arrays hold integers that do not fit {dtype}. Convert them with .astype(float), or "
-            "call jax.config.update('jax_enable_x64', True)."
-        )
+    if wide and dtype.kind in "iu":
+        checks.check_integers_fit("arrays", np.concatenate(wide), dtype)
 
 
 def _as_fill(fill_value: Any, row: tuple[int, ...], dtype: np.dtype) -> Any:
