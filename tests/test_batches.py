@@ -225,7 +225,7 @@ def test_pad_is_differentiable():
         ([1, 0], 0, ValueError, r"arrays\[0\] is a scalar"),
         (np.ones((2, 2)), 0, TypeError, r"pass \[x\]"),
         ([None], 0, TypeError, r"arrays\[0\] must be a dense array"),
-        ([np.array([2**32])], 0, ValueError, "integers that do not fit int32"),
+        ([np.array([2**32])], 0, ValueError, "integers in arrays do not fit int32"),
         ([np.ones(1, int)], np.nan, ValueError, "fill_value is nan"),
         ([np.ones(1, np.uint8)], -1, ValueError, "does not fit the arrays' uint8"),
         ([np.ones(1)], 1j, ValueError, "does not fit the arrays' float32"),

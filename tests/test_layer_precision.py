@@ -1,6 +1,6 @@
 """How precisely the layers compute when nothing is set."""
 
-import contextlib
+import re
 
 import jax
 import jax.numpy as jnp
@@ -22,17 +22,14 @@ PNA = {"aggregators": "max", "scalers": "identity", "deg": [0, 2]}
 def test_float32_stays_float32_unless_the_caller_lowers_it(name):
     graph = sparsered.Graph.from_edges(senders=[0, 1], receivers=[1, 0], num_nodes=2)
     layer = getattr(nn, name)(4, 4, **(PNA if name == "PNAConv" else {}), rngs=nnx.Rngs(0))
-    for setting, expected in [
-        (contextlib.nullcontext(), "HIGHEST]"),
-        (jax.default_matmul_precision("tensorfloat32"), "HIGH]"),
-    ]:
-        with setting:
-            text = (
-                jax.jit(jax.grad(lambda x: layer(x, graph).sum())).lower(jnp.ones((2, 4))).as_text()
-            )
-        products = [line for line in text.splitlines() if "dot_general" in line]
-        assert products
-        assert all(expected in line for line in products)
+
+    def precisions():
+        step = jax.jit(jax.grad(lambda x: layer(x, graph).sum()))
+        return set(re.findall(r"precision = \[(\w+)", step.lower(jnp.ones((2, 4))).as_text()))
+
+    assert precisions() == {"HIGHEST"}
+    with jax.default_matmul_precision("tensorfloat32"):
+        assert "HIGH" in precisions()
 
 
 def test_gcn_does_not_overflow_float16_at_a_hub():
