@@ -26,6 +26,25 @@ def check_nodes(name: str, array: jax.Array, size: int, description: str) -> Non
         )
 
 
+def check_same_trailing(name: str, array: jax.Array, other_name: str, other: jax.Array) -> None:
+    if array.shape[1:] != other.shape[1:]:
+        raise ValueError(
+            f"{name} has shape {array.shape} and {other_name} has shape {other.shape}, but they "
+            "must agree on all axes after the first."
+        )
+
+
+def check_prefix(name: str, array: jax.Array, shape: tuple[int, ...], description: str) -> None:
+    """That a per-entry array's trailing shape broadcasts to the start of ``shape``."""
+    own = array.shape[1:]
+    fits = all(size in (1, full) for size, full in zip(own, shape, strict=False))
+    if len(own) > len(shape) or not fits:
+        raise ValueError(
+            f"{name} has trailing shape {own}, which must be a prefix of {description} {shape}. "
+            "An axis of 1 broadcasts."
+        )
+
+
 def check_choice(name: str, choice: Any, accepted: tuple[Any, ...]) -> None:
     if choice not in accepted:
         raise ValueError(f"{name} is {choice!r}, but must be {' or '.join(map(repr, accepted))}.")

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import as_operand, check_nodes
+from jax_sparsered._ops.arguments import as_operand, check_nodes, check_prefix, check_same_trailing
 from jax_sparsered._ops.reducers import check_real
 from jax_sparsered._primitives.attention import attend
 from jax_sparsered._primitives.scores import Attention, Scoring
@@ -208,11 +208,7 @@ def _node_pair(
     receivers, senders = arrays[first], arrays[second]
     check_nodes(first, receivers, graph.shape[0], "receivers")
     check_nodes(second, senders, graph.shape[1], "senders")
-    if receivers.shape[1:] != senders.shape[1:]:
-        raise ValueError(
-            f"{first} has shape {receivers.shape} and {second} has shape {senders.shape}, but they "
-            "must agree on all axes after the first."
-        )
+    check_same_trailing(first, receivers, second, senders)
     return receivers, senders
 
 
@@ -229,15 +225,9 @@ def _per_edge(graph: Graph, arrays: Arrays, name: str, heads: tuple[int, ...]) -
     if (array := arrays.get(name)) is None:
         return None
     check_entries(name, array, graph.num_edges)
-    own = array.shape[1:]
-    if len(own) > len(heads) or any(
-        size not in (1, head) for size, head in zip(own, heads, strict=False)
-    ):
-        raise ValueError(
-            f"{name} has trailing shape {own}, which must be a prefix of the heads' shape {heads}. "
-            "An axis of 1 broadcasts."
-        )
-    if math.prod(own) < math.prod(heads):  # its gradient is a sum, which must be rounded only once
+    check_prefix(name, array, heads, "the heads' shape")
+    # Where it broadcasts, its gradient is a sum, which must be rounded only once.
+    if math.prod(array.shape[1:]) < math.prod(heads):
         array = array.astype(jnp.promote_types(array.dtype, jnp.float32))
     spread = jax.lax.broadcast_in_dim(array, (len(array), *heads), range(array.ndim))
     return spread.reshape(len(array), math.prod(heads))

@@ -8,7 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import as_operand, check_choice, check_nodes
+from jax_sparsered._ops.arguments import (
+    as_operand,
+    check_choice,
+    check_nodes,
+    check_prefix,
+    check_same_trailing,
+)
 from jax_sparsered._ops.fills import as_fill, held_unless_zero
 from jax_sparsered._ops.reducers import Reduce, Reduced, Reductions, reduce_messages
 from jax_sparsered._primitives.engine import accumulator
@@ -104,24 +110,15 @@ def _spmm(
 
 def _head_axes(values: jax.Array, x: jax.Array, num_edges: int) -> tuple[int, ...]:
     check_entries("values", values, num_edges)
-    axes = tuple(axis for axis in range(1, values.ndim) if values.shape[axis] != 1)
-    if values.ndim > x.ndim or any(values.shape[axis] != x.shape[axis] for axis in axes):
-        raise ValueError(
-            f"values has trailing shape {values.shape[1:]}, which must be a prefix of x's trailing "
-            f"shape {x.shape[1:]}. An axis of 1 broadcasts."
-        )
-    return axes
+    check_prefix("values", values, x.shape[1:], "x's trailing shape")
+    return tuple(axis for axis in range(1, values.ndim) if values.shape[axis] != 1)
 
 
 @functools.partial(jax.jit, static_argnums=4)
 def _sddmm(graph: Graph, left: jax.Array, right: jax.Array, fill_value: Any, op: str) -> jax.Array:
     check_nodes("left", left, graph.shape[0], "receivers (rows)")
     check_nodes("right", right, graph.shape[1], "senders (columns)")
-    if left.shape[1:] != right.shape[1:]:
-        raise ValueError(
-            f"left has shape {left.shape} and right has shape {right.shape}, but they must agree "
-            "on all axes after the first."
-        )
+    check_same_trailing("left", left, "right", right)
     pattern = pattern_of(graph)
     out = _dot(pattern, left, right) if op == "dot" else _elementwise(pattern, left, right, op)
     return out if fill_value is None else graph.by_receiver.where(out, as_fill(fill_value, out))

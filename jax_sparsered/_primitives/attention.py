@@ -111,7 +111,8 @@ def _cotangents(
     )
     if spec.score == "gatv2":
         found["extra"] = found["extra"].sum(axis=0)
-    for name in {"bias", "extra" if spec.score == "gat" else "bias"} & set(wanted):
+    per_entry = ("extra", "bias") if spec.score == "gat" else ("bias",)
+    for name in (name for name in per_entry if name in wanted):
         found[name] = cleared(operands.pattern.rows, found[name])
     return [found[name].astype(dtype) for name in wanted]
 
