@@ -21,6 +21,8 @@ from jax_sparsered import _native
 
 Shape = tuple[int, ...]
 
+MAX_INT32_ENTRIES = np.iinfo(np.int32).max  # for kernels that number entries in 31 bits
+
 
 class Result(NamedTuple):
     shape: Shape  # without batch axes

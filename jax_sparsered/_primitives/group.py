@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jax_sparsered import _native
@@ -32,6 +33,15 @@ def milestones(offsets: Any, entries: int) -> Any:
 
 def count_milestones(num_segments: int, entries: int) -> int:
     return -(-(num_segments + entries) // _native.cpu.milestone_spacing)
+
+
+def unsort(array: Any, order: Any) -> Any:
+    """The array whose elements at the permutation ``order`` are these."""
+    if isinstance(array, np.ndarray):
+        result = np.empty_like(array)
+        result[order] = array
+        return result
+    return jnp.zeros_like(array).at[order].set(array, unique_indices=True)
 
 
 def _run(kernel: str, array: Any, sizes: tuple[int, ...], *entries: int) -> list[Any]:

@@ -46,7 +46,6 @@ class Panels:
     split_rows: jax.Array
     first_partials: jax.Array
     positions: jax.Array  # by place: the entry's position for the caller, or -1
-
     partials: int = dataclasses.field(metadata={"static": True})
     times: PanelTimes = dataclasses.field(metadata={"static": True})
 
@@ -57,11 +56,14 @@ class Plan(NamedTuple):
     similar: RowOrder | None = None
     panels: Panels | None = None
 
+    @property
+    def nbytes(self) -> int:
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self))
+
     def __str__(self) -> str:
         parts = {"panels": self.panels, "similarity order": self.similar}
         chosen = " and ".join(name for name, part in parts.items() if part is not None)
-        size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self))
-        return f"{chosen or 'given order'} ({size:,} bytes)"
+        return f"{chosen or 'given order'} ({self.nbytes:,} bytes)"
 
 
 @jax.tree_util.register_dataclass

@@ -4,8 +4,7 @@ Dense operands are ``[nodes, heads, features]`` and per-entry ones ``[entries, h
 real floating type. Both primitives take the leaves of ``(pattern, first, second)``.
 """
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -13,10 +12,16 @@ import jax
 from jax.tree_util import PyTreeDef
 
 from jax_sparsered._primitives import summary
-from jax_sparsered._primitives.engine import Result, apply, kernel_sizes, over_batch
+from jax_sparsered._primitives.engine import (
+    MAX_INT32_ENTRIES,
+    Result,
+    apply,
+    kernel_sizes,
+    over_batch,
+)
 from jax_sparsered._primitives.multilinear import define_multilinear
 from jax_sparsered._primitives.panels import fold_panels, useful_panels
-from jax_sparsered._primitives.pattern import Messages, Pattern
+from jax_sparsered._primitives.pattern import Messages, Pattern, Side
 from jax_sparsered._primitives.row_order import ByColumn, ByRow, call_on_side
 from jax_sparsered._primitives.segmentwise import gather
 
@@ -49,45 +54,51 @@ def _sample_elementwise(pattern: Pattern, right: jax.Array, left: jax.Array) -> 
     return (gather(pattern.rows, left) * gather(pattern.columns, right))[..., 0]
 
 
-def _launch(
-    engine: str,
-    elementwise: Callable[..., jax.Array],
-    module: ModuleType,
-    results: Sequence[jax.ShapeDtypeStruct],
-    *leaves: jax.Array,
-    tree: PyTreeDef,
-) -> Sequence[jax.Array]:
-    (rows, _), gathered, other = tree.unflatten(leaves)
+def _is_elementwise(rows: Side, gathered: jax.Array) -> bool:
+    """The kernels' vectors run along a head's features, so these would be one number wide."""
     heads, features = gathered.shape[2:]
-    # The kernels' vectors run along a head's features, so these would be one number wide.
-    if features == 1 and heads > 1 and rows.ids.shape[1] <= summary.MAX_ENTRIES:
-        return [over_batch(elementwise, *leaves, tree=tree)]
-    if engine == "fold" and (panels := useful_panels(module, rows, gathered, other)):
-        return fold_panels(panels, results[0], gathered, other)
-    sizes = kernel_sizes(results[0].shape[0], rows, gathered)
-    scratch_bytes = getattr(module, f"{engine}_scratch_bytes")(sizes)
+    return features == 1 and heads > 1 and rows.ids.shape[1] <= MAX_INT32_ENTRIES
+
+
+def _launch_fold(
+    module: ModuleType, results: Sequence[jax.ShapeDtypeStruct], *leaves: jax.Array, tree: PyTreeDef
+) -> Sequence[jax.Array]:
+    (rows, _), x, values = tree.unflatten(leaves)
+    if _is_elementwise(rows, x):
+        return [over_batch(_fold_elementwise, *leaves, tree=tree)]
+    if panels := useful_panels(module, rows, x, values):
+        return fold_panels(panels, results[0], x, values)
+    scratch_bytes = module.fold_scratch_bytes(kernel_sizes(results[0].shape[0], rows, x))
+    operands, out = [ByColumn(x), values], [ByRow(results[0])]
     return call_on_side(
-        module,
-        engine,
-        rows,
-        [ByColumn(gathered), other if engine == "fold" else ByRow(other)],
-        [ByRow(results[0])] if engine == "fold" else results,
-        scratch_bytes,
-        needs_positions=other is not None,
+        module, "fold", rows, operands, out, scratch_bytes, needs_positions=values is not None
+    )
+
+
+def _launch_sample(
+    module: ModuleType, results: Sequence[jax.ShapeDtypeStruct], *leaves: jax.Array, tree: PyTreeDef
+) -> Sequence[jax.Array]:
+    (rows, _), right, left = tree.unflatten(leaves)
+    if _is_elementwise(rows, right):
+        return [over_batch(_sample_elementwise, *leaves, tree=tree)]
+    scratch_bytes = module.sample_scratch_bytes(kernel_sizes(results[0].shape[0], rows, right))
+    operands = [ByColumn(right), ByRow(left)]
+    return call_on_side(
+        module, "sample", rows, operands, results, scratch_bytes, needs_positions=True
     )
 
 
 _fold_p = define_multilinear(
     "fold",
     _fold_results,
-    functools.partial(_launch, "fold", _fold_elementwise),
+    _launch_fold,
     lambda pattern, cotangent, values: fold(pattern.T, cotangent, values),
     lambda pattern, cotangent, x: sample(pattern, x, cotangent),
 )
 _sample_p = define_multilinear(
     "sample",
     _sample_results,
-    functools.partial(_launch, "sample", _sample_elementwise),
+    _launch_sample,
     lambda pattern, cotangent, left: fold(pattern.T, left, cotangent),
     lambda pattern, cotangent, right: fold(pattern, right, cotangent),
 )

@@ -22,6 +22,7 @@ from jax_sparsered._primitives.engine import (
     over_batch,
     take,
 )
+from jax_sparsered._primitives.group import unsort
 from jax_sparsered._primitives.grouped import Groups, grouped_matmul
 from jax_sparsered._primitives.multilinear import define_multilinear
 from jax_sparsered._primitives.pattern import Side
@@ -136,7 +137,7 @@ def _score_in_chunks(
     )
     firsts = jnp.arange(0, size, chunk, dtype=types.offsets.dtype)
     scores = jax.lax.map(score_chunk, (firsts, *ends)).ravel()[:size]
-    return cleared(types, jnp.zeros_like(scores).at[types.order].set(scores, unique_indices=True))
+    return cleared(types, unsort(scores, types.order))
 
 
 _relay_p = define_multilinear(

@@ -47,13 +47,13 @@ def call_on_side(
     similar = useful_order(module, side, gathered, own, needs_positions)
     if similar:
         side = reordered(side, similar)
-        operands = [_moved(x, similar.rows) if isinstance(x, ByRow) else x for x in operands]
+        operands = [_moved(x.array, similar.rows) if isinstance(x, ByRow) else x for x in operands]
     if not needs_positions:
         side = dataclasses.replace(side, order=None)
     arrays, types = [*side.kernel_arrays, *map(_bare, operands)], list(map(_bare, results))
     found = call_kernel(engine, arrays, types, scratch_bytes, **attributes)
     return [
-        _moved(ByRow(x), similar.ranks) if similar and isinstance(wanted, ByRow) else x
+        _moved(x, similar.ranks) if similar and isinstance(wanted, ByRow) else x
         for x, wanted in zip(found, results, strict=True)
     ]
 
@@ -97,10 +97,10 @@ def moved_entries(side: Side, similar: RowOrder) -> tuple[jax.Array, jax.Array]:
     return take(side.columns, slots), slots if side.order is None else take(side.order, slots)
 
 
-def _moved(marked: ByRow, indices: jax.Array) -> Any:
-    if marked.array is None:
+def _moved(rows: jax.Array | None, indices: jax.Array) -> Any:
+    if rows is None:
         return None
-    return _batched(lambda indices, x: take(x, indices), indices, marked.array)
+    return _batched(lambda indices, x: take(x, indices), indices, rows)
 
 
 def _batched(function: Callable[..., Any], *operands: Any) -> Any:

@@ -12,6 +12,7 @@ from jax.tree_util import PyTreeDef
 
 from jax_sparsered import _native
 from jax_sparsered._primitives.engine import (
+    MAX_INT32_ENTRIES,
     Result,
     accumulator,
     apply,
@@ -22,8 +23,6 @@ from jax_sparsered._primitives.engine import (
 )
 from jax_sparsered._primitives.pattern import Messages
 from jax_sparsered._primitives.row_order import ByColumn, ByRow, call_on_side
-
-MAX_ENTRIES = np.iinfo(np.int32).max
 
 _STATISTICS: list[str] = _native.cpu.statistics
 _INTEGERS = _STATISTICS[_native.cpu.first_integer_statistic :]
@@ -51,9 +50,9 @@ def check_limits(messages: Messages) -> None:
 
 
 def check_size(entries: int) -> None:
-    if entries > MAX_ENTRIES:
+    if entries > MAX_INT32_ENTRIES:
         raise ValueError(
-            f"There are {entries} entries, and a reduction's limit is {MAX_ENTRIES}. "
+            f"There are {entries} entries, and a reduction's limit is {MAX_INT32_ENTRIES}. "
             "Split them over several calls."
         )
 

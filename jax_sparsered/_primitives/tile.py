@@ -9,11 +9,8 @@ from types import ModuleType
 from typing import NamedTuple
 
 import jax
-import numpy as np
 
-from jax_sparsered._primitives.engine import call_kernel
-
-MAX_ENTRIES = np.iinfo(np.int32).max
+from jax_sparsered._primitives.engine import MAX_INT32_ENTRIES, call_kernel
 
 
 class Stack(NamedTuple):
@@ -41,14 +38,15 @@ def multiply(
     batch, _, n, m = shape = _of_matrices(result.shape)
     k, axis = a_data.shape[2 + a.ends_in_k], module.axes.index(along)
     sizes = (batch, offsets.shape[1] - 1, entries, m, n, k, axis, result.dtype.name, lowered)
-    if entries > MAX_ENTRIES or max(m, n, k) > module.max_width:
+    if entries > MAX_INT32_ENTRIES or max(m, n, k) > module.max_width:
         raise ValueError(
             f"This product has {entries} entries of {n} x {k} x {m}, and the limits are "
-            f"{MAX_ENTRIES} entries and {module.max_width} on each axis. Split it up."
+            f"{MAX_INT32_ENTRIES} entries and {module.max_width} on each axis. Split it up."
         )
+    scaling = (scales.data, scales.picks) if scales else (None, None)
     (out,) = call_kernel(
         "matmul",
-        [offsets, ids, a_data, a.picks, b_data, b.picks, *(scales or [None] * 2)[:2], result_picks],
+        [offsets, ids, a_data, a.picks, b_data, b.picks, *scaling, result_picks],
         [jax.ShapeDtypeStruct(shape, result.dtype)],
         module.matmul_scratch_bytes(*sizes),
         along=axis,

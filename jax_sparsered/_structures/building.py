@@ -76,15 +76,6 @@ def running_sum(array: Any, dtype: np.dtype) -> Any:
     return xp.cumulative_sum(array, dtype=dtype, include_initial=True)
 
 
-def unsort(array: Any, order: Any) -> Any:
-    """The array whose elements at the permutation ``order`` are these."""
-    if isinstance(array, np.ndarray):
-        result = np.empty_like(array)
-        result[order] = array
-        return result
-    return jnp.zeros_like(array).at[order].set(array, unique_indices=True)
-
-
 def placed(values: jax.Array, places: jax.Array, size: int, fill_value: int) -> jax.Array:
     """An array that has ``values`` at ``places``, which differ unless they are -1."""
     empty = jnp.full(size, fill_value, values.dtype)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sparsered._primitives import costs
-from jax_sparsered._primitives.pattern import Panels, PanelTimes, Pattern, RowOrder
+from jax_sparsered._primitives.pattern import Panels, PanelTimes, Pattern, Plan, RowOrder
 from jax_sparsered._structures.building import running_sum
 from jax_sparsered._structures.seating import Seating, cuts_for, first_partials, seat
 from jax_sparsered._structures.stages import UNIT_PLACES, fill, stage, stages_of
@@ -51,8 +51,7 @@ def panels_for(pattern: Pattern, similar: RowOrder) -> Panels | None:
     places = fill(staging, seating.pieces, direct_units, units, int(splits))
     layout: Any = (seating.targets, *staging[:3], *places, int(partials), times)
     panels = Panels(*layout)
-    size = sum(leaf.nbytes for leaf in jax.tree.leaves(panels))
-    return panels if size <= _MOST_BYTES * entries else None
+    return panels if Plan(panels=panels).nbytes <= _MOST_BYTES * entries else None
 
 
 @jax.jit

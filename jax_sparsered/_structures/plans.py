@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from jax_sparsered._primitives import costs
-from jax_sparsered._primitives.group import milestones
+from jax_sparsered._primitives.group import milestones, unsort
 from jax_sparsered._primitives.pattern import Misses, Pattern, Plan, RowOrder, Side
 from jax_sparsered._primitives.row_order import moved_entries
 from jax_sparsered._structures import checks
-from jax_sparsered._structures.building import running_sum, unsort
+from jax_sparsered._structures.building import running_sum
 from jax_sparsered._structures.graph import Graph, pattern_of
 from jax_sparsered._structures.locality import distinct_columns, miss_rates
 from jax_sparsered._structures.panels import panels_for, suits_panels

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_sparsered._primitives.group import group
+from jax_sparsered._primitives.group import group, unsort
 from jax_sparsered._primitives.relations import Relations, Route
 from jax_sparsered._structures import checks
-from jax_sparsered._structures.building import build, run_lengths, unsort
+from jax_sparsered._structures.building import build, run_lengths
 from jax_sparsered._structures.graph import (
     Graph,
     check_graph,

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from jax_sparsered import _native
-from jax_sparsered._primitives.group import group
+from jax_sparsered._primitives.group import group, unsort
 from jax_sparsered._primitives.relations import Route
-from jax_sparsered._structures.building import unsort
 from jax_sparsered._structures.graph import Graph
 from jax_sparsered._structures.segments import Segments
 
-# A chunk costs two launches, and should fit in a GPU's L2 cache.
+# A chunk costs two launches, and its messages take scratch memory.
 _FEWEST_ITEMS, _MOST_ITEMS, _LEAST_CHUNKS = 1 << 14, 1 << 19, 5
 
 

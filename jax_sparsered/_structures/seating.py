@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from jax_sparsered import _native
-from jax_sparsered._primitives.group import group
+from jax_sparsered._primitives.group import group, unsort
 from jax_sparsered._primitives.pattern import Pattern
-from jax_sparsered._structures.building import placed, run_lengths, running_sum, unsort
+from jax_sparsered._structures.building import placed, run_lengths, running_sum
 
 WARPS, TURNS, BENCH_SEATS = _native.cpu.panel_shape
 SEATS = WARPS * TURNS * BENCH_SEATS
@@ -33,7 +33,6 @@ class Seating(NamedTuple):
     """Entries are sorted by panel, then by column. Absent ones come last, with seat -1."""
 
     targets: jax.Array  # by seat
-
     pieces: jax.Array  # by row, over all parts
     first_entries: jax.Array  # by panel
     seats: jax.Array
