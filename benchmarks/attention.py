@@ -33,7 +33,7 @@ TARGETS = [
         Target("gpu", workload, ("large",), 1.5, variants=("8x16",), each_case=True),
         Target("gpu", workload, ("large",), 1.1, variants=("4x64", "1x128"), each_case=True),
     ]
-] + [Target("cpu", f"{kind}+gradients", ("real",), 3, variants=("8x16",)) for kind in KINDS]
+] + [Target("cpu", f"{kind}+gradients", ("real",), 3, variants=tuple(SHAPES)) for kind in KINDS]
 
 
 def _in_jax(library: Any, case: Attention) -> Run:

@@ -1,7 +1,5 @@
 """How precisely the layers compute when nothing is set."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +10,7 @@ import jax_sparsered as sparsered
 nnx = pytest.importorskip("flax.nnx")
 
 from jax_sparsered import nn  # noqa: E402
+from tests.test_layers import ATTENTION  # noqa: E402
 
 OPTIONS = {
     "PNAConv": {"aggregators": "max", "scalers": "identity", "deg": [0, 2]},
@@ -25,13 +24,18 @@ def test_float32_stays_float32_unless_the_caller_lowers_it(name):
     graph = sparsered.RelationalGraph.from_graphs([graph]) if name == "RGCNConv" else graph
     layer = getattr(nn, name)(4, 4, **OPTIONS.get(name, {}), rngs=nnx.Rngs(0))
 
-    def precisions():
+    def products_not_at(precision):
         step = jax.jit(jax.grad(lambda x: layer(x, graph).sum()))
-        return set(re.findall(r"precision = \[(\w+)", step.lower(jnp.ones((2, 4))).as_text()))
+        lines = step.lower(jnp.ones((2, 4))).as_text().splitlines()
+        products = [line for line in lines if "dot_general" in line]
+        assert products
+        return [line for line in products if f"{precision}]" not in line]
 
-    assert precisions() == {"HIGHEST"}
+    assert not products_not_at("HIGHEST")
+    # On the CPU, attention's backward pass has one product of its own, which is never lowered.
+    own = int(name in ATTENTION and jax.default_backend() == "cpu")
     with jax.default_matmul_precision("tensorfloat32"):
-        assert "HIGH" in precisions()
+        assert len(products_not_at("HIGH")) == own
 
 
 def test_gcn_does_not_overflow_float16_at_a_hub():
