@@ -17,6 +17,7 @@ from jax_sparsered._ops.segments import (
     segment_reduce,
     segment_softmax,
 )
+from jax_sparsered._sharding.graph import ShardedGraph
 from jax_sparsered._structures.batching import batch
 from jax_sparsered._structures.graph import Graph
 from jax_sparsered._structures.padding import pad
@@ -30,6 +31,7 @@ __all__ = [
     "Graph",
     "RelationalGraph",
     "Segments",
+    "ShardedGraph",
     "__version__",
     "batch",
     "bsrmm",

@@ -9,7 +9,7 @@ import pytest
 
 # Tests start processes of their own, which share the GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_num_cpu_devices", 8)
 
 
 def pytest_report_header():

@@ -12,9 +12,11 @@ import jax_sparsered as sparsered
 from jax_sparsered._primitives import costs
 from jax_sparsered._primitives.costs import panels_pay
 from jax_sparsered._primitives.pattern import PanelTimes
+from jax_sparsered._sharding.hosts import Hosts
 from jax_sparsered._structures import panels, plans
 from jax_sparsered._structures.seating import BENCH_SEATS, SEATS
 from jax_sparsered._structures.stages import STAGE_COLUMNS, UNIT_PLACES
+from tests.sharding import make_mesh, normal
 from tests.test_tiles import assert_near, draw, exactly
 
 on_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="only a GPU runs panels")
@@ -38,21 +40,29 @@ def scattered(rng):
     return np.arange(10_000) % 5000, rng.integers(900, size=10_000), (900, 5000)
 
 
-@pytest.fixture(scope="module", params=[communities, dense, scattered])
-def planned(request):
-    """A graph planned as on a GPU where panels always pay."""
-    senders, receivers, shape = request.param(np.random.default_rng(0))
-    graph = sparsered.Graph.from_edges(
+def graph_of(edges):
+    senders, receivers, shape = edges(np.random.default_rng(0))
+    return sparsered.Graph.from_edges(
         senders=senders, receivers=receivers, num_receivers=shape[0], num_senders=shape[1]
     )
+
+
+@pytest.fixture(scope="module")
+def panels_always_pay():
+    """Plans as on a GPU."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(costs, "panels_pay", lambda *_, **__: True)
         patch.setattr(panels, "_ENTRIES", range(1 << 30))
         patch.setattr(panels, "_MOST_BYTES", 1000)
         patch.setattr(plans, "_is_on_cpu", lambda _: False)
-        with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-            graph = graph.plan()
-        yield graph
+        yield
+
+
+@pytest.fixture(scope="module", params=[communities, dense, scattered])
+def planned(request, panels_always_pay):
+    graph = graph_of(request.param)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        return graph.plan()
 
 
 def entries_of(layout, num_rows):
@@ -60,6 +70,8 @@ def entries_of(layout, num_rows):
     layout = jax.device_get(layout)
     count, benches = len(layout.targets) // SEATS, SEATS // BENCH_SEATS
     bench = np.arange(len(layout.first_units) - 1).repeat(np.diff(layout.first_units) * UNIT_PLACES)
+    bench = np.pad(bench, (layout.first_units[0] * UNIT_PLACES, 0))  # a shard's may start late
+    bench = np.pad(bench, (0, len(layout.positions) - len(bench)), "edge")
     stage = bench // benches - count
     owner = np.searchsorted(layout.first_stages, stage, "right").clip(1, count) - 1
     panel = np.where(stage < 0, stage + count, owner)
@@ -72,7 +84,10 @@ def entries_of(layout, num_rows):
     targets = np.sort(layout.targets[layout.targets >= 0])
     np.testing.assert_array_equal(
         targets,
-        np.setdiff1d(np.arange(len(row_of)), layout.split_rows[layout.split_rows < num_rows]),
+        np.setdiff1d(
+            np.arange(len(row_of)),
+            layout.split_rows[layout.split_rows.astype(np.uint32) < num_rows],
+        ),
     )
     present = columns >= 0
     np.testing.assert_array_equal(layout.positions >= 0, present)
@@ -81,13 +96,39 @@ def entries_of(layout, num_rows):
     return layout.positions[present], rows, columns[present]
 
 
-def test_panels_hold_each_entry_once(planned):
+def assert_each_entry_once(planned):
     assert "by receiver: panels" in repr(planned)
     for graph in (planned, planned.T):
         positions, rows, columns = entries_of(graph._receiver_plan.panels, graph.shape[0])
         np.testing.assert_array_equal(np.sort(positions), np.flatnonzero(graph.edge_mask))
         np.testing.assert_array_equal(rows, np.asarray(graph.receivers)[positions])
         np.testing.assert_array_equal(columns, np.asarray(graph.senders)[positions])
+
+
+def test_panels_hold_each_entry_once(planned):
+    assert_each_entry_once(planned)
+
+
+@pytest.fixture(scope="module")
+def planned_shards(panels_always_pay):
+    """One has the hub, so their panels differ in every size until they are padded."""
+    sharded = graph_of(communities).shard(make_mesh(2), "x").plan()
+    return Hosts(sharded.mesh, "x").split(sharded._local).values()
+
+
+def test_padded_panels_hold_each_entry_once(planned_shards):
+    for shard in planned_shards:
+        assert_each_entry_once(shard)
+
+
+@on_gpu
+def test_padded_panels_give_the_same_sums(rng, planned_shards):
+    for shard in jax.device_put(list(planned_shards), jax.devices()[0]):
+        for graph in (shard, shard.T):
+            x, values = normal(rng, graph.shape[1], 64), normal(rng, graph.num_edges)
+            assert "panel_fold" in jax.jit(sparsered.spmm).lower(graph, x, values).as_text()
+            expected = sparsered.spmm(plans.with_plans(graph, None, None), x, values)
+            np.testing.assert_allclose(sparsered.spmm(graph, x, values), expected, atol=2e-3)
 
 
 def test_planning_twice_gives_the_same_panels(planned):

@@ -44,7 +44,8 @@ inline void set_operands(AttentionArgs& args, const Call& call, DataType type) {
                    ? operand(call.in(9), type, s.batch, {s.heads, s.features})
                    : values_of(call.in(9), type, s);
   args.bias = values_of(call.in(10), type, s);
-  args.seed = optional_operand(call.in(11), DataType::U32, s.batch, {2});
+  args.seed = optional_operand(call.in(11), DataType::U32, s.batch, {1 + s.heads});
+  args.labels = optional_operand(call.in(12), DataType::U32, s.batch, {s.entries});
 }
 
 // A result that is not wanted is empty.

@@ -15,10 +15,12 @@ from jax_sparsered._matrices.layout import Layout
 from jax_sparsered._ops.arguments import check_nodes, check_same_trailing
 from jax_sparsered._ops.products import sddmm, spmm
 from jax_sparsered._primitives.blocks import block_fold, block_sample
+from jax_sparsered._structures.distribution import distributed
 from jax_sparsered._structures.graph import Graph, pattern_of
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
+@distributed("r...", data="e", x="s...")
 def multiply(
     graph: Graph, data: jax.Array, x: jax.Array, layout: Layout, lowered: bool
 ) -> jax.Array:
@@ -34,6 +36,7 @@ def multiply(
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))
+@distributed("e", left="r", right="s")
 def sample(
     graph: Graph,
     left: jax.Array,

@@ -12,15 +12,17 @@ from jax.typing import ArrayLike
 from jax_sparsered._ops.arguments import as_operand, check_nodes, check_prefix, check_same_trailing
 from jax_sparsered._ops.reducers import check_real
 from jax_sparsered._primitives.attention import attend
-from jax_sparsered._primitives.scores import Attention, Scoring
+from jax_sparsered._primitives.scores import Attention, Scoring, Seed
+from jax_sparsered._sharding.graph import ShardedGraph
 from jax_sparsered._structures.checks import check_entries
+from jax_sparsered._structures.distribution import distributed, local
 from jax_sparsered._structures.graph import Graph, check_graph, pattern_of
 
 Arrays = dict[str, jax.Array]
 
 
 def dot_attention(
-    graph: Graph,
+    graph: Graph | ShardedGraph,
     q: ArrayLike,
     k: ArrayLike,
     v: ArrayLike,
@@ -55,11 +57,12 @@ def dot_attention(
     if isinstance(scale, jax.Array) and scale.ndim == 0:  # which may be traced, and learned
         arrays["scale"], scale = scale, 1
     scoring = Scoring("dot", _number("scale", scale), 0, _rate(dropout_rate, dropout_key))
-    return _dot_attention(graph, arrays, dropout_key, scoring)
+    dropout = _dropout(scoring, dropout_key, arrays["q"].shape[1:-1])
+    return _dot_attention(graph, arrays, dropout, scoring)
 
 
 def gat_attention(
-    graph: Graph,
+    graph: Graph | ShardedGraph,
     receiver_score: ArrayLike,
     sender_score: ArrayLike,
     v: ArrayLike,
@@ -87,11 +90,12 @@ def gat_attention(
     )
     slope = _number("negative_slope", negative_slope)
     scoring = Scoring("gat", 1, slope, _rate(dropout_rate, dropout_key))
-    return _gat_attention(graph, arrays, dropout_key, scoring)
+    dropout = _dropout(scoring, dropout_key, arrays["sender_score"].shape[1:])
+    return _gat_attention(graph, arrays, dropout, scoring)
 
 
 def gatv2_attention(
-    graph: Graph,
+    graph: Graph | ShardedGraph,
     receiver_x: ArrayLike,
     sender_x: ArrayLike,
     weight: ArrayLike,
@@ -116,15 +120,16 @@ def gatv2_attention(
     )
     slope = _number("negative_slope", negative_slope)
     scoring = Scoring("gatv2", 1, slope, _rate(dropout_rate, dropout_key))
-    return _gatv2_attention(graph, arrays, dropout_key, scoring)
+    dropout = _dropout(scoring, dropout_key, arrays["sender_x"].shape[1:-1])
+    return _gatv2_attention(graph, arrays, dropout, scoring)
 
 
 def _given(**optional: Any) -> dict[str, Any]:
     return {name: value for name, value in optional.items() if value is not None}
 
 
-def _arrays(graph: Graph, **operands: Any) -> Arrays:
-    check_graph(graph)
+def _arrays(graph: Graph | ShardedGraph, **operands: Any) -> Arrays:
+    check_graph(local(graph))
     return {name: as_operand(name, value) for name, value in operands.items()}
 
 
@@ -158,29 +163,41 @@ def _rate(dropout_rate: Any, dropout_key: Any) -> float:
     return rate
 
 
+def _dropout(scoring: Scoring, key: Any, heads: tuple[int, ...]) -> dict[str, Any]:
+    """Heads carry their numbers, so that a device with some of them draws as if it had all."""
+    numbers = np.arange(math.prod(heads), dtype=np.uint32).reshape(heads)
+    return {"key": key, "heads": numbers} if scoring.dropout_rate > 0 else {}
+
+
+_distributed = functools.partial(distributed, bias="e...", heads="...")
+
+
 @functools.partial(jax.jit, static_argnums=3)
-def _dot_attention(graph: Graph, arrays: Arrays, key: Any, scoring: Scoring) -> jax.Array:
+@_distributed("r...v", q="r...f", k="s...f", v="s...v")
+def _dot_attention(graph: Graph, arrays: Arrays, dropout: Arrays, scoring: Scoring) -> jax.Array:
     dtype = _result_type(arrays)
     (q, k), v = _node_pair(graph, arrays, "q", "k"), arrays["v"]
     if "scale" in arrays:
         q = q.astype(jnp.promote_types(dtype, jnp.float32)) * arrays["scale"]
     heads = q.shape[1:-1]
     _check_values(graph, v, heads, "q and k")
-    return _attend(graph, heads, (q, k, v, None), arrays, key, scoring).astype(dtype)
+    return _attend(graph, heads, (q, k, v, None), arrays, dropout, scoring).astype(dtype)
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _gat_attention(graph: Graph, arrays: Arrays, key: Any, scoring: Scoring) -> jax.Array:
+@_distributed("r...v", receiver_score="r...", sender_score="s...", v="s...v", edge_score="e...")
+def _gat_attention(graph: Graph, arrays: Arrays, dropout: Arrays, scoring: Scoring) -> jax.Array:
     dtype = _result_type(arrays)
     receivers, senders = _node_pair(graph, arrays, "receiver_score", "sender_score")
     heads = receivers.shape[1:]
     _check_values(graph, arrays["v"], heads, "the scores")
     operands = (receivers, senders, arrays["v"], _per_edge(graph, arrays, "edge_score", heads))
-    return _attend(graph, heads, operands, arrays, key, scoring).astype(dtype)
+    return _attend(graph, heads, operands, arrays, dropout, scoring).astype(dtype)
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _gatv2_attention(graph: Graph, arrays: Arrays, key: Any, scoring: Scoring) -> jax.Array:
+@_distributed("r...", receiver_x="r...f", sender_x="s...f", weight="...f")
+def _gatv2_attention(graph: Graph, arrays: Arrays, dropout: Arrays, scoring: Scoring) -> jax.Array:
     dtype = _result_type(arrays)
     receivers, senders = _node_pair(graph, arrays, "receiver_x", "sender_x")
     if (weight := arrays["weight"]).shape != senders.shape[1:]:
@@ -190,9 +207,9 @@ def _gatv2_attention(graph: Graph, arrays: Arrays, key: Any, scoring: Scoring) -
         )
     heads = senders.shape[1:-1]
     weight = weight.reshape(math.prod(heads), math.prod(weight.shape[-1:]))
-    return _attend(graph, heads, (receivers, senders, None, weight), arrays, key, scoring).astype(
-        dtype
-    )
+    return _attend(
+        graph, heads, (receivers, senders, None, weight), arrays, dropout, scoring
+    ).astype(dtype)
 
 
 def _result_type(arrays: Arrays) -> Any:
@@ -238,7 +255,7 @@ def _attend(
     heads: tuple[int, ...],
     operands: tuple[Any, ...],
     arrays: Arrays,
-    key: Any,
+    dropout: Arrays,
     scoring: Scoring,
 ) -> jax.Array:
     """``operands`` are the queries, keys and values, with the user's heads, and the extra."""
@@ -253,6 +270,6 @@ def _attend(
     )
     dtype = jnp.result_type(*jax.tree.leaves(reals), float)
     queries, keys, values, extra, bias = jax.tree.map(lambda x: x.astype(dtype), reals)
-    seed = jax.random.bits(key, (2,), jnp.uint32) if scoring.dropout_rate > 0 else None
+    seed = Seed.of(**dropout, labels=graph.by_receiver._labels) if dropout else None
     out = attend(Attention(pattern_of(graph), queries, keys, values, extra, bias, seed), scoring)
     return out.reshape(len(out), *operands[1 if values is None else 2].shape[1:])

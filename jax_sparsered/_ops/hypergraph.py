@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jax_sparsered._ops.arguments import as_operand, check_choice, check_nodes, check_prefix
 from jax_sparsered._ops.products import spmm
 from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._structures.distribution import distributed
 from jax_sparsered._structures.graph import Graph, check_graph
 
 
@@ -47,6 +48,7 @@ def hypergraph_conv(
 
 
 @functools.partial(jax.jit, static_argnums=3)
+@distributed("r...", x="r...", weights="s...")
 def _hypergraph_conv(
     incidence: Graph, x: jax.Array, weights: jax.Array | None, normalize: str | None
 ) -> jax.Array:

@@ -8,12 +8,15 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jax_sparsered._ops.arguments import as_operand
 from jax_sparsered._ops.products import sddmm
+from jax_sparsered._ops.segments import segment_reduce
+from jax_sparsered._sharding.graph import ShardedGraph
 from jax_sparsered._structures.checks import check_entries
-from jax_sparsered._structures.graph import Graph, check_graph, num_nodes, sum_by_receiver
+from jax_sparsered._structures.distribution import distributed, local
+from jax_sparsered._structures.graph import Graph, check_graph, num_nodes
 
 
 def gcn_norm(
-    graph: Graph, values: ArrayLike | None = None, *, dtype: DTypeLike | None = None
+    graph: Graph | ShardedGraph, values: ArrayLike | None = None, *, dtype: DTypeLike | None = None
 ) -> jax.Array:
     """``values / sqrt(d[receiver] * d[sender])``, with d the weighted in-degree; 0 where d is 0.
 
@@ -22,7 +25,7 @@ def gcn_norm(
         values: ``[edges, *heads]``, all ones by default.
         dtype: The result's type. By default that of ``values``, or else JAX's default float.
     """
-    check_graph(graph)
+    check_graph(local(graph))
     num_nodes(graph, "gcn_norm")
     if values is not None:
         values = as_operand("values", values)
@@ -33,15 +36,20 @@ def gcn_norm(
     return _gcn_norm(graph, values, jnp.dtype(dtype))
 
 
+@distributed("e...", values="e...")
+def _present_values(graph: Graph, values: jax.Array) -> jax.Array:
+    check_entries("values", values, graph.num_edges)
+    return graph.by_receiver.where(values)
+
+
 @functools.partial(jax.jit, static_argnums=2)
-def _gcn_norm(graph: Graph, values: jax.Array | None, dtype: DTypeLike) -> jax.Array:
+def _gcn_norm(graph: Graph | ShardedGraph, values: jax.Array | None, dtype: DTypeLike) -> jax.Array:
     exact = jnp.promote_types(dtype, jnp.float32)
     if values is None:
         degree = graph.in_degree.astype(exact)
     else:
-        check_entries("values", values, graph.num_edges)
-        values = graph.by_receiver.where(values).astype(jnp.result_type(values, exact))
-        degree = sum_by_receiver(graph, values)
+        values = _present_values(graph, values).astype(jnp.result_type(values, exact))
+        degree = segment_reduce(values, graph.by_receiver)
     # The inner select keeps the gradient finite at isolated nodes.
     scale = jnp.where(degree == 0, 0, jax.lax.rsqrt(jnp.where(degree == 0, 1, degree)))[..., None]
     norm = sddmm(graph, scale, scale)

@@ -22,12 +22,14 @@ from jax_sparsered._primitives.pattern import Messages, Pattern
 from jax_sparsered._primitives.promotion import sample
 from jax_sparsered._primitives.segmentwise import cleared, gather
 from jax_sparsered._primitives.statistics import COMBINE
+from jax_sparsered._sharding.graph import ShardedGraph
 from jax_sparsered._structures.checks import check_entries
+from jax_sparsered._structures.distribution import distributed, local
 from jax_sparsered._structures.graph import Graph, check_graph, pattern_of
 
 
 def spmm(
-    graph: Graph,
+    graph: Graph | ShardedGraph,
     x: ArrayLike,
     values: ArrayLike | None = None,
     *,
@@ -49,7 +51,7 @@ def spmm(
     Returns:
         ``[receivers, *x.shape[1:]]``, or a tuple of them.
     """
-    check_graph(graph)
+    check_graph(local(graph))
     check_choice("combine", combine, tuple(COMBINE))
     values = None if values is None else as_operand("values", values)
     combine = "none" if values is None else combine
@@ -60,7 +62,12 @@ def spmm(
 
 
 def sddmm(
-    graph: Graph, left: ArrayLike, right: ArrayLike, *, op: str = "dot", fill_value: ArrayLike = 0
+    graph: Graph | ShardedGraph,
+    left: ArrayLike,
+    right: ArrayLike,
+    *,
+    op: str = "dot",
+    fill_value: ArrayLike = 0,
 ) -> jax.Array:
     """For each edge, a function of ``left[receiver]`` and ``right[sender]``.
 
@@ -75,13 +82,15 @@ def sddmm(
         ``[edges, *heads]`` for ``"dot"`` and ``[edges, *heads, features]`` for the others, in the
         promoted type of ``left`` and ``right``.
     """
-    check_graph(graph)
+    check_graph(local(graph))
     check_choice("op", op, ("dot", *COMBINE))
     left, right = as_operand("left", left), as_operand("right", right)
-    return _sddmm(graph, left, right, held_unless_zero(fill_value), op)
+    sampled = _sddmm_dot if op == "dot" else _sddmm_elementwise
+    return sampled(graph, left, right, held_unless_zero(fill_value), op)
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
+@distributed("r...", x="s...", values="e...", fill_value="=")
 def _spmm(
     graph: Graph,
     x: jax.Array,
@@ -105,7 +114,7 @@ def _spmm(
         for out in reduce_messages(messages, combine, reductions.names)
     ]
     degrees = jnp.expand_dims(graph.in_degree, tuple(range(1, x.ndim)))
-    return reductions.finish(results, degrees, fill_value)
+    return reductions.finish(results, degrees, fill_value, graph.by_receiver._labels)
 
 
 def _head_axes(values: jax.Array, x: jax.Array, num_edges: int) -> tuple[int, ...]:
@@ -114,7 +123,6 @@ def _head_axes(values: jax.Array, x: jax.Array, num_edges: int) -> tuple[int, ..
     return tuple(axis for axis in range(1, values.ndim) if values.shape[axis] != 1)
 
 
-@functools.partial(jax.jit, static_argnums=4)
 def _sddmm(graph: Graph, left: jax.Array, right: jax.Array, fill_value: Any, op: str) -> jax.Array:
     check_nodes("left", left, graph.shape[0], "receivers (rows)")
     check_nodes("right", right, graph.shape[1], "senders (columns)")
@@ -122,6 +130,12 @@ def _sddmm(graph: Graph, left: jax.Array, right: jax.Array, fill_value: Any, op:
     pattern = pattern_of(graph)
     out = _dot(pattern, left, right) if op == "dot" else _elementwise(pattern, left, right, op)
     return out if fill_value is None else graph.by_receiver.where(out, as_fill(fill_value, out))
+
+
+_sddmm_dot, _sddmm_elementwise = (
+    jax.jit(distributed("e...", left=left, right=right, fill_value="=")(_sddmm), static_argnums=4)
+    for left, right in (("r...f", "s...f"), ("r...", "s..."))
+)
 
 
 def _dot(pattern: Pattern, left: jax.Array, right: jax.Array) -> jax.Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jax_sparsered._ops.fills import as_fill, held
 from jax_sparsered._primitives import promotion
-from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._primitives.engine import accumulator, take
 from jax_sparsered._primitives.pattern import Messages, Pattern
 from jax_sparsered._primitives.segmentwise import cleared, total
 from jax_sparsered._primitives.slopes import per_entry
@@ -56,8 +56,22 @@ class Reductions(NamedTuple):
             tuple(fill_value) if self.is_tuple and isinstance(fill_value, list) else fill_value
         )
 
-    def finish(self, results: Sequence[jax.Array], lengths: jax.Array, fill_value: Any) -> Reduced:
-        """Fills the results where ``lengths``, which broadcasts to them, is 0."""
+    def finish(
+        self,
+        results: Sequence[jax.Array],
+        lengths: jax.Array,
+        fill_value: Any,
+        labels: jax.Array | None = None,
+    ) -> Reduced:
+        """Fills the results where ``lengths``, which broadcasts to them, is 0.
+
+        In a shard, positions become its entries' ``labels``.
+        """
+        if labels is not None:
+            results = [
+                jnp.where(out < 0, out, take(labels, out)) if name in ARGS else out
+                for name, out in zip(self.names, results, strict=True)
+            ]
         if not isinstance(fill_value, tuple):
             fill_value = [None if name in (*ARGS, "count") else fill_value for name in self.names]
         elif len(fill_value) != len(self.names):

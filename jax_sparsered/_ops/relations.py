@@ -13,6 +13,7 @@ from jax_sparsered._primitives.grouped import Groups, grouped_matmul
 from jax_sparsered._primitives.promotion import on_reals, product_type
 from jax_sparsered._primitives.relations import relay
 from jax_sparsered._structures.checks import check_entries
+from jax_sparsered._structures.distribution import distributed
 from jax_sparsered._structures.relational import RelationalGraph, check_relational, relations_of
 from jax_sparsered._structures.segments import Segments, check_segments, side_of
 
@@ -67,6 +68,7 @@ def rgcn(
 
 
 @functools.partial(jax.jit, static_argnums=3)
+@distributed("eo", x="ei", weight="rio")
 def _segment_matmul(
     x: jax.Array, weight: jax.Array, segments: Segments, lowered: bool
 ) -> jax.Array:
@@ -77,6 +79,7 @@ def _segment_matmul(
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
+@distributed("ro", x="si", weight="tio", values="e")
 def _rgcn(
     graph: RelationalGraph,
     x: jax.Array,

@@ -16,6 +16,7 @@ from jax_sparsered._ops.reducers import ARGS, Reduce, Reduced, Reductions
 from jax_sparsered._ops.segments import check_initial, reduce_rows, with_initial
 from jax_sparsered._primitives.summary import check_size
 from jax_sparsered._structures import checks
+from jax_sparsered._structures.distribution import distributed
 from jax_sparsered._structures.segments import (
     clear_absent,
     segments_from_ids,
@@ -30,7 +31,6 @@ _MAX_ATOMIC_BYTES = 64
 class _Options(NamedTuple):
     reductions: Reductions
     num_segments: int
-    axis: int
     indices_are_sorted: bool
     deterministic: bool
 
@@ -68,9 +68,9 @@ def scatter_reduce(
     if indices_are_sorted and isinstance(index, np.ndarray):
         _check_sorted(clear_absent(index, num_segments), min(axis, index.ndim - 1))
     options = _Options(
-        Reductions.parse(reduce), num_segments, axis, bool(indices_are_sorted), bool(deterministic)
+        Reductions.parse(reduce), num_segments, bool(indices_are_sorted), bool(deterministic)
     )
-    return _scatter_reduce(data, index, options.reductions.hold(fill_value), initial, options)
+    return _scatter_reduce(data, index, options.reductions.hold(fill_value), initial, options, axis)
 
 
 def fused_scatter_reduce(
@@ -119,11 +119,17 @@ def _narrowed(index: Any, num_segments: int) -> Any:
     return index.__array_namespace__().where(in_range, index.astype(np.int32), -1)
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@functools.partial(jax.jit, static_argnums=(4, 5))
+@distributed("r...", data="e...", index="e...", fill_value="=", initial="=")
 def _scatter_reduce(
-    data: jax.Array, index: jax.Array, fill_value: Any, initial: jax.Array | None, options: _Options
+    data: jax.Array,
+    index: jax.Array,
+    fill_value: Any,
+    initial: jax.Array | None,
+    options: _Options,
+    axis: int,
 ) -> Reduced:
-    reductions, num_segments, axis, is_sorted, _ = options
+    reductions, num_segments, is_sorted, _ = options
     # XLA would otherwise spend many seconds folding operations on constant ids.
     index = _narrowed(jax.lax.optimization_barrier(index), num_segments)
     length, shape = data.shape[axis], (*data.shape[:axis], num_segments, *data.shape[axis + 1 :])

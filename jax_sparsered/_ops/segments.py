@@ -23,7 +23,9 @@ from jax_sparsered._primitives import segmentwise
 from jax_sparsered._primitives.pattern import Messages, Side
 from jax_sparsered._primitives.softmax import softmax
 from jax_sparsered._primitives.summary import check_size
+from jax_sparsered._sharding.graph import ShardedGraph, ShardedSegments
 from jax_sparsered._structures.checks import check_entries
+from jax_sparsered._structures.distribution import distributed, local
 from jax_sparsered._structures.graph import Graph, check_graph
 from jax_sparsered._structures.segments import (
     Segments,
@@ -45,7 +47,7 @@ def reduce(x: ArrayLike, reduce: Reduce = "sum", *, axis: int = -1) -> Any:
 
 def segment_reduce(
     data: ArrayLike,
-    segments: Segments,
+    segments: Segments | ShardedSegments,
     reduce: Reduce = "sum",
     *,
     axis: int = 0,
@@ -68,40 +70,37 @@ def segment_reduce(
         An array like ``data`` with the segments along ``axis``, or a tuple of them. argmin and
         argmax give positions along ``axis``.
     """
-    check_segments(segments)
+    check_segments(local(segments))
     data = as_operand("data", data)
     initial = None if initial is None else as_operand("initial", initial)
     axis = as_axis(axis, "data", data)
-    if data.shape[axis] != segments.size:
-        raise ValueError(
-            f"data has shape {data.shape}, but axis {axis} must have one element for each of the "
-            f"{segments.size} entries, padding included."
-        )
     reductions = Reductions.parse(reduce)
     return _segment_reduce(data, segments, reductions.hold(fill_value), initial, reductions, axis)
 
 
-def gather(x: ArrayLike, segments: Segments, *, fill_value: ArrayLike = 0) -> jax.Array:
+def gather(
+    x: ArrayLike, segments: Segments | ShardedSegments, *, fill_value: ArrayLike = 0
+) -> jax.Array:
     """``x[segment]`` for each entry, or ``fill_value`` where the entry is absent.
 
     Unlike indexing, it has the same gradient bits on every run.
     """
-    check_segments(segments)
+    check_segments(local(segments))
     return _gather(as_operand("x", x), segments, held_unless_zero(fill_value))
 
 
-def segment_softmax(logits: ArrayLike, segments: Segments) -> jax.Array:
+def segment_softmax(logits: ArrayLike, segments: Segments | ShardedSegments) -> jax.Array:
     """The softmax of ``[entries, *heads]`` logits over each segment's entries.
 
     Absent entries get 0, and so does a segment that is all -inf.
     """
-    check_segments(segments)
+    check_segments(local(segments))
     return _softmax(as_operand("logits", logits), segments)
 
 
-def edge_softmax(graph: Graph, logits: ArrayLike) -> jax.Array:
+def edge_softmax(graph: Graph | ShardedGraph, logits: ArrayLike) -> jax.Array:
     """``segment_softmax`` over each receiver's edges."""
-    check_graph(graph)
+    check_graph(local(graph))
     return segment_softmax(logits, graph.by_receiver)
 
 
@@ -137,6 +136,7 @@ def _flat(rows: jax.Array) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
+@distributed("...", x="f...")
 def _reduce(x: jax.Array, reductions: Reductions, axis: int) -> Reduced:
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     check_size(math.prod(before) * max(length, 1))
@@ -150,6 +150,7 @@ def _reduce(x: jax.Array, reductions: Reductions, axis: int) -> Reduced:
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
+@distributed("r...", data="e...", fill_value="=", initial="=")
 def _segment_reduce(
     data: jax.Array,
     segments: Segments,
@@ -158,6 +159,11 @@ def _segment_reduce(
     reductions: Reductions,
     axis: int,
 ) -> Reduced:
+    if data.shape[axis] != segments.size:
+        raise ValueError(
+            f"data has shape {data.shape}, but axis {axis} must have one element for each of the "
+            f"{segments.size} entries, padding included."
+        )
     rows = jnp.moveaxis(data, axis, 0)
     if initial is not None:
         shape = (*data.shape[:axis], segments.num_segments, *data.shape[axis + 1 :])
@@ -165,10 +171,12 @@ def _segment_reduce(
         rows, segments = with_initial(rows, segments.ids, initial)
     results = reduce_rows(rows, side_of(segments), reductions.names)
     lengths = jnp.expand_dims(segments.lengths, tuple(range(1, data.ndim - axis)))
-    return reductions.finish([jnp.moveaxis(x, 0, axis) for x in results], lengths, fill_value)
+    results = [jnp.moveaxis(x, 0, axis) for x in results]
+    return reductions.finish(results, lengths, fill_value, segments._labels)
 
 
 @jax.jit
+@distributed("e...", x="r...", fill_value="=")
 def _gather(x: jax.Array, segments: Segments, fill_value: Any) -> jax.Array:
     check_nodes("x", x, segments.num_segments, "segments")
     out = segmentwise.gather(side_of(segments), x)
@@ -176,6 +184,7 @@ def _gather(x: jax.Array, segments: Segments, fill_value: Any) -> jax.Array:
 
 
 @jax.jit
+@distributed("e...", logits="e...")
 def _softmax(logits: jax.Array, segments: Segments) -> jax.Array:
     check_entries("logits", logits, segments.size)
     logits = logits.astype(jnp.result_type(logits, float))

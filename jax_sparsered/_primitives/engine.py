@@ -18,6 +18,7 @@ from jax.interpreters import batching, mlir
 from jax.tree_util import PyTreeDef
 
 from jax_sparsered import _native
+from jax_sparsered._primitives.meshes import aligned, batch_sharding, on_each_device
 
 Shape = tuple[int, ...]
 
@@ -48,16 +49,7 @@ def batch_shape(operands: Sequence[Any]) -> Shape:
 
 
 def bind(primitive: Primitive, *operands: jax.Array, **params: Any) -> list[jax.Array]:
-    # Under shard_map, a cast made before binding is what transposes into the gradient's sum.
-    varying = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
-    union = frozenset().union(*varying)
-    alike = [
-        jax.lax.pcast(operand, tuple(sorted(union - own, key=str)), to="varying")
-        if own != union
-        else operand
-        for operand, own in zip(operands, varying, strict=True)
-    ]
-    return primitive.bind(*alike, **params)
+    return primitive.bind(*aligned(operands), **params)
 
 
 def apply(primitive: Primitive, *operands: Any, **params: Any) -> list[jax.Array]:
@@ -136,19 +128,10 @@ def define_primitive(
 
     @primitive.def_abstract_eval
     def abstract_eval(*operands: Any, **params: Any) -> list[Any]:
-        if any(axis is not None for operand in operands for axis in operand.sharding.spec):
-            raise NotImplementedError(
-                "jax_sparsered does not take operands that are sharded over explicit mesh axes. "
-                "Call it inside jax.shard_map, or replicate them with jax.sharding.reshard."
-            )
-        like = operands[-1]
-        replicated = like.sharding.update(spec=jax.P())
+        like, sharding = operands[-1], batch_sharding(operands)
         return [
             like.update(
-                shape=batch_shape(operands) + shape,
-                dtype=dtype,
-                weak_type=False,
-                sharding=replicated,
+                shape=batch_shape(operands) + shape, dtype=dtype, weak_type=False, sharding=sharding
             )
             for shape, dtype, _ in results_of(operands, params)
         ]
@@ -173,6 +156,9 @@ def define_primitive(
         return results, [0] * len(results)
 
     def lower(platform: str, *operands: jax.Array, **params: Any) -> list[jax.Array]:
+        return on_each_device(functools.partial(lower_part, platform, **params), operands)
+
+    def lower_part(platform: str, *operands: jax.Array, **params: Any) -> list[jax.Array]:
         module: ModuleType = _native.backend(platform)
         batch, wanted = batch_shape(operands), results_of(operands, params)
         if any(x.size == 0 for x in operands) or any(0 in x.shape for x in wanted):

@@ -13,6 +13,19 @@ from jax_sparsered._primitives.segmentwise import cleared, gather
 from jax_sparsered._primitives.softmax import softmax
 
 
+class Seed(NamedTuple):
+    """What dropout draws from, in uint32."""
+
+    words: jax.Array  # one that is added to the entries' positions, and one for each head
+    labels: jax.Array | None  # what stands for each entry's position
+
+    @classmethod
+    def of(cls, key: jax.Array, heads: jax.Array, labels: jax.Array | None) -> "Seed":
+        first, second = jax.random.bits(key, (2, 1), jnp.uint32)
+        words = jnp.concatenate([first, second + heads.ravel()])
+        return cls(words, None if labels is None else labels.astype(jnp.uint32))
+
+
 class Attention(NamedTuple):
     """The real operands have one type, and dense ones are ``[nodes, heads, features]``."""
 
@@ -22,7 +35,7 @@ class Attention(NamedTuple):
     values: jax.Array | None  # for "gatv2", they are the keys
     extra: jax.Array | None  # "gat": [entries, heads], optional; "gatv2": [heads, features]
     bias: jax.Array | None  # [entries, heads]
-    seed: jax.Array | None  # two uint32, if there is dropout
+    seed: Seed | None  # if there is dropout
 
     @property
     def messages(self) -> jax.Array:
@@ -53,7 +66,7 @@ def composed_attention(operands: Attention, scoring: Scoring) -> jax.Array:
         logits += cleared(operands.pattern.rows, operands.bias)
     weights = softmax(operands.pattern.rows, logits[:, None])[:, 0]
     if operands.seed is not None:
-        is_kept = _draws(operands.seed, weights.shape) >> 1 >= np.uint32(scoring.threshold)
+        is_kept = _draws(operands.seed, len(weights)) >> 1 >= np.uint32(scoring.threshold)
         weights *= is_kept.astype(weights.dtype) * scoring.kept_weight
     return fold(operands.pattern, operands.messages, weights)
 
@@ -69,7 +82,7 @@ def _scores(operands: Attention, scoring: Scoring) -> jax.Array:
     return (terms if extra is None else terms * extra).sum(axis=-1)
 
 
-def _draws(seed: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+def _draws(seed: Seed, entries: int) -> jax.Array:
     """For each position and head, the bits that ``Dropout`` in core/attention.h draws."""
 
     def mix(word: jax.Array) -> jax.Array:
@@ -77,5 +90,5 @@ def _draws(seed: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         word = (word ^ word >> 13) * np.uint32(0xC2B2AE35)
         return word ^ word >> 16
 
-    position, head = jnp.indices(shape, jnp.uint32, sparse=True)
-    return mix(mix(position + seed[0]) ^ mix(head + seed[1]))
+    positions = jnp.arange(entries, dtype=jnp.uint32) if seed.labels is None else seed.labels
+    return mix(mix(positions + seed.words[0])[:, None] ^ mix(seed.words[None, 1:]))

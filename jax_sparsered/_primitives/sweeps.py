@@ -99,7 +99,7 @@ def _launch(
         module,
         "attention",
         side,
-        [*nodes, operands.extra, operands.bias, operands.seed],
+        [*nodes, operands.extra, operands.bias, *(operands.seed or (None, None))],
         [x if x is unwanted else ByRow(x) for x in types[:2]] + types[2:],
         module.attention_scratch_bytes(sizes, operands.messages.shape[3], *choices.values()),
         needs_positions=any(array is not None for array in per_entry),

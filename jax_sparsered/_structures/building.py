@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sparsered._primitives.group import starts
+from jax_sparsered._primitives.meshes import replicated
 from jax_sparsered._structures.checks import Indices, at_once, is_concrete
 
 Structure = TypeVar("Structure")
@@ -28,7 +29,7 @@ def build(
     Concrete arrays are built from at once, even under ``jit``, and not at every call.
     """
     given = [array for array in arrays if array is not None]
-    dtype = _index_type(given, entries)
+    dtype = index_type(given, entries)
     # Casting copies, so the structure never shares memory with a NumPy input.
     arrays = tuple(_cast(x, dtype) if isinstance(x, np.ndarray) else x for x in arrays)
     if not is_concrete(*given):
@@ -42,11 +43,11 @@ def build(
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def _on_device(arrays: Any, builder: Callable[..., Any], dtype: np.dtype, sizes: Any) -> Any:
     # XLA would otherwise spend many seconds folding operations on constant arrays.
-    arrays = jax.lax.optimization_barrier(arrays)
+    arrays = jax.lax.optimization_barrier(jax.tree.map(replicated, arrays))
     return builder(*jax.tree.map(lambda array: _cast(array, dtype), arrays), **dict(sizes))
 
 
-def _index_type(arrays: list[Indices], entries: int) -> np.dtype:
+def index_type(arrays: list[Indices], entries: int) -> np.dtype:
     widest = jax.dtypes.canonicalize_dtype(np.int64)
     if entries > np.iinfo(widest).max:
         raise ValueError(

@@ -96,6 +96,14 @@ def check_not_stacked(ids: jax.Array) -> None:
         )
 
 
+def check_concrete_structure(operation: str, structure: Any) -> None:
+    if not is_concrete(*jax.tree.leaves(structure)):
+        raise TypeError(
+            f"{operation} needs a concrete structure, but this one is traced. Call it outside jit "
+            "and other transformations, and pass its result in."
+        )
+
+
 def check_entries(name: str, array: jax.Array, size: int) -> None:
     if array.shape[:1] != (size,):
         raise ValueError(

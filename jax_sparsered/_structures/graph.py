@@ -1,7 +1,7 @@
 """A list of edges, grouped both by receiver and by sender."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax_sparsered._primitives.pattern import Pattern, Plan, Side
 from jax_sparsered._primitives.segmentwise import total
 from jax_sparsered._structures import checks
 from jax_sparsered._structures.building import build
+from jax_sparsered._structures.distribution import check_whole, distributed
 from jax_sparsered._structures.segments import (
     Segments,
     clear_absent,
@@ -19,6 +20,9 @@ from jax_sparsered._structures.segments import (
     segments_with_holes,
     side_of,
 )
+
+if TYPE_CHECKING:
+    from jax_sparsered._sharding.graph import ShardedGraph
 
 
 @jax.tree_util.register_dataclass
@@ -63,6 +67,29 @@ class Graph:
         return build(
             graph_from_edges, senders, receivers, present, entries=len(senders), shape=shape
         )
+
+    @classmethod
+    def from_local_edges(
+        cls,
+        mesh: jax.sharding.Mesh,
+        axis: str,
+        *,
+        senders: ArrayLike,
+        receivers: ArrayLike,
+        num_nodes: int | None = None,
+        num_senders: int | None = None,
+        num_receivers: int | None = None,
+        mask: ArrayLike | None = None,
+    ) -> "ShardedGraph":
+        """A sharded graph, from any share of its edges in each process. All must call it.
+
+        Arguments are as in ``from_edges``, with the whole graph's node numbers. Each device gets a
+        range of those numbers. The edges' order is that of the processes' shares, end to end.
+        """
+        from jax_sparsered._sharding.building import from_local_edges
+
+        counts = num_nodes, num_senders, num_receivers
+        return from_local_edges(mesh, axis, senders, receivers, mask, *counts)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -114,6 +141,16 @@ class Graph:
 
         return planned(self)
 
+    def shard(self, mesh: jax.sharding.Mesh, axis: str) -> "ShardedGraph":
+        """Gives each device along ``axis`` some receivers and their edges. Call it outside ``jit``.
+
+        Devices get equally many edges, and nodes are ordered to need few senders from others. It
+        drops a plan: call ``plan`` on the result.
+        """
+        from jax_sparsered._sharding.building import shard
+
+        return shard(self, mesh, axis)
+
     def with_self_loops(self) -> "Graph":
         """Adds node i's loop as edge ``num_edges + i``, and masks the loops that were there."""
         size = num_nodes(self, "with_self_loops")
@@ -127,7 +164,7 @@ class Graph:
         A node's new loop gets the sum of its earlier loops' values, or else ``fill_value``.
         """
         num_nodes(self, "self_loop_values")
-        return _self_loop_values(self, jnp.asarray(values), fill_value)
+        return loop_values(self, jnp.asarray(values), fill_value)
 
     def sorted(self) -> tuple["Graph", jax.Array]:
         """The graph with its edges in receiver order, and the ``order`` that takes values there.
@@ -165,6 +202,7 @@ def checked_edges(
 
 
 def check_graph(graph: Any, name: str = "graph") -> None:
+    check_whole(name, graph)
     if not isinstance(graph, Graph):
         raise TypeError(
             f"{name} must be a Graph, but is a {type(graph).__name__}. "
@@ -173,7 +211,7 @@ def check_graph(graph: Any, name: str = "graph") -> None:
     checks.check_not_stacked(graph.senders)
 
 
-def num_nodes(graph: Graph, operation: str) -> int:
+def num_nodes(graph: "Graph | ShardedGraph", operation: str) -> int:
     if graph.shape[0] != graph.shape[1]:
         raise ValueError(
             f"{operation} needs as many receivers as senders, but the graph's shape is "
@@ -232,10 +270,23 @@ def graph_from_edges(senders: Any, receivers: Any, mask: Any, *, shape: tuple[in
     return _join(by_receiver, segments_from_ids(senders, by_receiver.mask, num_segments=shape[1]))
 
 
-def _with_self_loops(senders: jax.Array, receivers: jax.Array, *, size: int) -> Graph:
-    nodes = jnp.arange(size, dtype=senders.dtype)
+def with_labels(graph: Graph, positions: Any) -> Graph:
+    """A shard's graph, with each present edge's position in the whole."""
+    labels = positions.__array_namespace__().where(graph.edge_mask, positions, -1)
+    by_receiver = dataclasses.replace(graph.by_receiver, _labels=labels)
+    return dataclasses.replace(graph, by_receiver=by_receiver)
+
+
+def with_loops(
+    senders: jax.Array, receivers: jax.Array, nodes: jax.Array, *, shape: tuple[int, int]
+) -> Graph:
+    """Masks the loops, and adds one for each of ``nodes``."""
     senders = jnp.concatenate([jnp.where(senders == receivers, -1, senders), nodes])
-    return graph_from_edges(senders, jnp.concatenate([receivers, nodes]), None, shape=(size, size))
+    return graph_from_edges(senders, jnp.concatenate([receivers, nodes]), None, shape=shape)
+
+
+def _with_self_loops(senders: jax.Array, receivers: jax.Array, *, size: int) -> Graph:
+    return with_loops(senders, receivers, jnp.arange(size, dtype=senders.dtype), shape=(size, size))
 
 
 def _sorted(
@@ -247,7 +298,8 @@ def _sorted(
 
 
 @jax.jit
-def _self_loop_values(graph: Graph, values: jax.Array, fill_value: ArrayLike) -> jax.Array:
+@distributed("e...", values="e...", fill_value="=")
+def loop_values(graph: Graph, values: jax.Array, fill_value: ArrayLike) -> jax.Array:
     checks.check_entries("values", values, graph.num_edges)
     trailing = tuple(range(1, values.ndim))
     is_loop = jnp.expand_dims(graph.edge_mask & (graph.senders == graph.receivers), trailing)

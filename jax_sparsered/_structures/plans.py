@@ -21,25 +21,21 @@ _AT_BEST = (0.0, 1.0), (0.0,)
 
 
 def check_plannable(graph: Graph) -> None:
-    if not checks.is_concrete(*jax.tree.leaves(graph)):
-        raise TypeError(
-            "plan() needs a concrete structure, but this one is traced. Call it outside jit and "
-            "other transformations, and pass its result in."
-        )
+    checks.check_concrete_structure("plan()", graph)
     checks.check_not_stacked(graph.senders)
 
 
 def planned(graph: Graph) -> Graph:
     check_plannable(graph)
-    graph = _with_plans(graph, None, None)
+    graph = with_plans(graph, None, None)
     with checks.at_once():
         on_cpu = _is_on_cpu(graph)
         patterns = pattern_of(graph), pattern_of(graph.T)
         # A small graph need not wait for the survey to compile.
         if 0 in (graph.num_edges, *graph.shape) or not any(_has_hope(x, on_cpu) for x in patterns):
-            return _with_plans(graph, Plan(), Plan())
+            return with_plans(graph, Plan(), Plan())
         orders = zip(patterns, similar_orders(graph), strict=True)
-        return _with_plans(graph, *(_plan(pattern, rows, on_cpu) for pattern, rows in orders))
+        return with_plans(graph, *(_plan(pattern, rows, on_cpu) for pattern, rows in orders))
 
 
 def _is_on_cpu(graph: Graph) -> bool:
@@ -53,7 +49,7 @@ def _has_hope(pattern: Pattern, on_cpu: bool) -> bool:
     )
 
 
-def _with_plans(graph: Graph, by_receiver: Plan | None, by_sender: Plan | None) -> Graph:
+def with_plans(graph: Graph, by_receiver: Plan | None, by_sender: Plan | None) -> Graph:
     return dataclasses.replace(graph, _receiver_plan=by_receiver, _sender_plan=by_sender)
 
 

@@ -12,6 +12,7 @@ from jax_sparsered._primitives.group import group, unsort
 from jax_sparsered._primitives.relations import Relations, Route
 from jax_sparsered._structures import checks
 from jax_sparsered._structures.building import build, run_lengths
+from jax_sparsered._structures.distribution import check_whole
 from jax_sparsered._structures.graph import (
     Graph,
     check_graph,
@@ -107,6 +108,7 @@ class RelationalGraph:
 
 
 def check_relational(graph: Any) -> None:
+    check_whole("graph", graph)
     if not isinstance(graph, RelationalGraph):
         raise TypeError(
             f"graph must be a RelationalGraph, but is a {type(graph).__name__}. "

@@ -19,6 +19,7 @@ from jax_sparsered._structures.building import (
     running_max,
     running_sum,
 )
+from jax_sparsered._structures.distribution import check_whole, distributed
 
 
 @jax.tree_util.register_dataclass
@@ -38,6 +39,7 @@ class Segments:
     _offsets: jax.Array
     _order: jax.Array | None
     _milestones: jax.Array  # where kernels may cut the work
+    _labels: jax.Array | None = None  # in a shard: each entry's position in the whole graph
 
     @classmethod
     def from_ids(
@@ -106,8 +108,9 @@ class Segments:
         )
 
     @property
-    def num_segments(self) -> int:
-        return self.lengths.shape[-1]
+    def mask(self) -> jax.Array:
+        """True for each entry that is present."""
+        return self.ids >= 0
 
     @property
     def size(self) -> int:
@@ -115,17 +118,12 @@ class Segments:
         return self.ids.shape[-1]
 
     @property
-    def mask(self) -> jax.Array:
-        """True for each entry that is present."""
-        return self.ids >= 0
+    def num_segments(self) -> int:
+        return self.lengths.shape[-1]
 
     def where(self, x: ArrayLike, fill_value: ArrayLike = 0) -> jax.Array:
         """The per-entry array ``x``, with ``fill_value`` in place of its absent entries."""
-        x = jnp.asarray(x)
-        checks.check_entries("x", x, self.size)
-        if x.dtype == bool:  # which the default 0 would promote
-            fill_value = jnp.asarray(fill_value, bool)
-        return jnp.where(jnp.expand_dims(self.mask, tuple(range(1, x.ndim))), x, fill_value)
+        return where_present(self, jnp.asarray(x), fill_value)
 
     def __repr__(self) -> str:
         if not hasattr(self.ids, "shape"):  # JAX also fills pytrees with placeholders
@@ -133,7 +131,17 @@ class Segments:
         return f"Segments(num_segments={self.num_segments}, size={self.size})"
 
 
+@jax.jit
+@distributed("e...", x="e...", fill_value="=")
+def where_present(segments: Segments, x: jax.Array, fill_value: ArrayLike) -> jax.Array:
+    checks.check_entries("x", x, segments.size)
+    if x.dtype == bool:  # which the default 0 would promote
+        fill_value = jnp.asarray(fill_value, bool)
+    return jnp.where(jnp.expand_dims(segments.mask, tuple(range(1, x.ndim))), x, fill_value)
+
+
 def check_segments(segments: Any) -> None:
+    check_whole("segments", segments)
     if not isinstance(segments, Segments):
         raise TypeError(
             f"segments must be a Segments, but is a {type(segments).__name__}. "

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike, DTypeLike
 
-import jax_sparsered as sparsered
-from jax_sparsered.nn._layer import GraphLayer, NodeFeatures, Widths, check_counts
+from jax_sparsered.nn._layer import AnyGraph, GraphLayer, NodeFeatures, Widths, check_counts
 from jax_sparsered.nn._parameters import full_precision, read
 
 # The result, ``[receivers, heads, features]``, and the weights if they were ever stored.
@@ -50,7 +49,7 @@ class AttentionLayer(GraphLayer):
     def __call__(
         self,
         x: NodeFeatures,
-        graph: sparsered.Graph,
+        graph: AnyGraph,
         edge_features: ArrayLike | None = None,
         *,
         return_attention_weights: bool = False,
@@ -79,7 +78,7 @@ class AttentionLayer(GraphLayer):
     @abc.abstractmethod
     def _attend(
         self,
-        graph: sparsered.Graph,
+        graph: AnyGraph,
         senders: jax.Array,
         receivers: Any,
         edges: jax.Array | None,

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 import jax_sparsered as sparsered
 from jax_sparsered.nn._aggregation import propagate_and_map
-from jax_sparsered.nn._layer import GraphLayer, NodeFeatures, as_weights, check_counts
+from jax_sparsered.nn._layer import AnyGraph, GraphLayer, NodeFeatures, as_weights, check_counts
 from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, add_bias, full_precision, read
 
 
@@ -51,7 +51,7 @@ class GCNConv(GraphLayer):
 
     @full_precision()
     def __call__(
-        self, x: NodeFeatures, graph: sparsered.Graph, edge_features: ArrayLike | None = None
+        self, x: NodeFeatures, graph: AnyGraph, edge_features: ArrayLike | None = None
     ) -> jax.Array:
         """Returns ``[receivers, ..., out_features]``.
 
@@ -65,7 +65,7 @@ class GCNConv(GraphLayer):
         senders, _, _ = self._inputs((sender_x, None), graph, None)
         if self.normalize and (isinstance(x, tuple) or graph.shape[0] != graph.shape[1]):
             raise ValueError("A bipartite graph has no GCN normalisation. Pass normalize=False.")
-        weights = as_weights(edge_features, graph.num_edges, "edge")
+        weights = as_weights(edge_features, graph, "edge")
         # Scaling nodes costs passes over their features, and saves reading a weight for each edge.
         # In half precision the unscaled sums could overflow.
         scales_nodes = 2 * graph.num_edges > senders.size and senders.dtype.itemsize >= 4
@@ -80,7 +80,7 @@ class GCNConv(GraphLayer):
         return add_bias(out, self.bias)
 
 
-def _normalized_sum(graph: sparsered.Graph, x: jax.Array) -> jax.Array:
+def _normalized_sum(graph: AnyGraph, x: jax.Array) -> jax.Array:
     """``spmm(graph, x, gcn_norm(graph))`` by scaling nodes, which reads no value for an edge."""
     degree = jnp.expand_dims(graph.in_degree, tuple(range(1, x.ndim)))
     scale = jnp.where(degree > 0, degree.astype(x.dtype) ** -0.5, 0)

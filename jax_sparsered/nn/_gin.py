@@ -8,7 +8,7 @@ from flax import nnx
 from jax.typing import ArrayLike, DTypeLike
 
 import jax_sparsered as sparsered
-from jax_sparsered.nn._layer import GraphLayer, NodeFeatures
+from jax_sparsered.nn._layer import AnyGraph, GraphLayer, NodeFeatures
 from jax_sparsered.nn._parameters import read
 
 
@@ -43,7 +43,7 @@ class GINConv(GraphLayer):
         self.eps = nnx.Param(jnp.asarray(eps, param_dtype)) if train_eps else float(eps)
 
     def __call__(
-        self, x: NodeFeatures, graph: sparsered.Graph, edge_features: ArrayLike | None = None
+        self, x: NodeFeatures, graph: AnyGraph, edge_features: ArrayLike | None = None
     ) -> jax.Array:
         """Returns what ``mlp`` does. A ``receiver_x`` of None adds no term."""
         senders, receivers, _ = self._inputs(x, graph, edge_features)

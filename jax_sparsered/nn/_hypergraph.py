@@ -11,7 +11,14 @@ from jax.typing import ArrayLike, DTypeLike
 import jax_sparsered as sparsered
 from jax_sparsered.nn._aggregation import propagate_and_map
 from jax_sparsered.nn._attention import Attended, AttentionLayer, Dropout, leaky_relu, score
-from jax_sparsered.nn._layer import NodeFeatures, as_weights, check_choice, check_counts
+from jax_sparsered.nn._layer import (
+    AnyGraph,
+    NodeFeatures,
+    as_weights,
+    check_choice,
+    check_counts,
+    whole_graph,
+)
 from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, add_bias, read
 
 
@@ -69,7 +76,8 @@ class HypergraphConv(AttentionLayer):
         self.attention = make.kernel(heads, 2 * out_features) if use_attention else None
         self.bias = make.bias(self._width)
 
-    def _node_features(self, x: NodeFeatures, graph: sparsered.Graph) -> tuple[Any, jax.Array]:
+    def _node_features(self, x: NodeFeatures, graph: AnyGraph) -> tuple[Any, jax.Array]:
+        graph = whole_graph(self, graph)
         hyperedges, nodes = x if isinstance(x, tuple) and len(x) == 2 else (None, x)
         if nodes is None or (hyperedges is None) != (self.attention is None):
             raise ValueError(
@@ -77,17 +85,17 @@ class HypergraphConv(AttentionLayer):
                 "features alone."
             )
         if hyperedges is None:
-            return None, self._checked(nodes, "receivers", graph.shape[0], len(self.kernel))
+            return None, self._checked(nodes, graph, "receivers", len(self.kernel))
         hyperedges, nodes = super()._node_features(x, graph)
         # The dense map would carry an empty hyperedge's NaN into the kernel's gradient.
         return jnp.where(graph.out_degree[:, None] > 0, hyperedges, 0), nodes
 
-    def _edge_features(self, features: ArrayLike | None, graph: sparsered.Graph) -> Any:
-        return as_weights(features, graph.shape[1], "hyperedge")
+    def _edge_features(self, features: ArrayLike | None, graph: AnyGraph) -> Any:
+        return as_weights(features, graph, "hyperedge")
 
     def _attend(
         self,
-        graph: sparsered.Graph,
+        graph: Any,
         senders: jax.Array,
         receivers: Any,
         edges: jax.Array | None,

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 import jax_sparsered as sparsered
 
+AnyGraph = sparsered.Graph | sparsered.ShardedGraph
 Widths = int | tuple[int, int]
 NodeFeatures = ArrayLike | tuple[ArrayLike, ArrayLike | None]
 
@@ -30,10 +31,10 @@ class GraphLayer(nnx.Module):
             check_counts(edge_dim=edge_dim)
 
     def _inputs(
-        self, x: NodeFeatures, graph: sparsered.Graph, edge_features: ArrayLike | None
+        self, x: NodeFeatures, graph: AnyGraph, edge_features: ArrayLike | None
     ) -> tuple[jax.Array, Any, jax.Array | None]:
         """The senders', receivers' and edges' features, in the type to compute in."""
-        if not isinstance(graph, sparsered.Graph):
+        if not isinstance(graph, AnyGraph):
             raise TypeError(
                 f"graph must be a Graph, but is a {type(graph).__name__}. Use Graph.from_edges."
             )
@@ -47,7 +48,7 @@ class GraphLayer(nnx.Module):
         # Layers tell by identity that one map serves both sides.
         return cast[0], cast[0 if receivers is senders else 1], cast[2]
 
-    def _node_features(self, x: NodeFeatures, graph: sparsered.Graph) -> tuple[jax.Array, Any]:
+    def _node_features(self, x: NodeFeatures, graph: AnyGraph) -> tuple[jax.Array, Any]:
         if x is None:
             raise ValueError("x is None. For nodes without features, learn some with nnx.Embed.")
         if not isinstance(x, tuple):
@@ -62,22 +63,22 @@ class GraphLayer(nnx.Module):
         if x[1] is None and self._needs_receivers:
             raise ValueError(f"receiver_x is None, but {type(self).__name__} needs it.")
         widths = (None, None) if self.in_features is None else as_widths(self.in_features)
-        senders = self._checked(x[0], "senders", graph.shape[1], widths[0])
+        senders = self._checked(x[0], graph, "senders", widths[0])
         if x[1] is None:
             return senders, None
-        return senders, self._checked(x[1], "receivers", graph.shape[0], widths[1])
+        return senders, self._checked(x[1], graph, "receivers", widths[1])
 
-    def _checked(self, x: ArrayLike, role: str, nodes: int, width: int | None) -> jax.Array:
-        x = jnp.asarray(x)
+    def _checked(self, x: ArrayLike, graph: AnyGraph, role: str, width: int | None) -> jax.Array:
+        x, nodes = jnp.asarray(x), graph.shape[role == "senders"]
         has_axes = x.ndim == 2 or (x.ndim > 2 and self._takes_inner_axes)
         if not has_axes or len(x) != nodes or width not in (None, x.shape[-1]):
             raise ValueError(
                 f"The {role}' x has shape {x.shape}, but must be [nodes, {width or 'features'}], "
-                f"with a row for each of the graph's {nodes} {role}."
+                f"with a row for each of the graph's {nodes} {role}.{_cure(graph, 'nodes')}"
             )
         return x
 
-    def _edge_features(self, features: ArrayLike | None, graph: sparsered.Graph) -> Any:
+    def _edge_features(self, features: ArrayLike | None, graph: AnyGraph) -> Any:
         name = type(self).__name__
         if features is None:
             if self.edge_dim is not None and self._needs_edges:
@@ -94,10 +95,24 @@ class GraphLayer(nnx.Module):
             raise ValueError(
                 f"edge_features has shape {features.shape}, but must be [edges, {self.edge_dim}], "
                 f"with a row for each of the {graph.num_edges} edges, padding and self-loops "
-                "included."
+                f"included.{_cure(graph, 'edges')}"
             )
         # A dense map would carry an absent edge's NaN into its kernel's gradient.
         return graph.by_receiver.where(rows)
+
+
+def whole_graph(layer: GraphLayer, graph: Any) -> Any:
+    if isinstance(graph, sparsered.ShardedGraph):
+        raise TypeError(
+            f"{type(layer).__name__} has no sharded form. Call it on the whole graph, with "
+            "features from unshard_nodes."
+        )
+    return graph
+
+
+def _cure(graph: AnyGraph, rows: str) -> str:
+    is_sharded = isinstance(graph, sparsered.ShardedGraph)
+    return f" Lay it out with graph.shard_{rows}." if is_sharded else ""
 
 
 def as_widths(in_features: Any) -> tuple[int, int]:
@@ -109,14 +124,16 @@ def as_widths(in_features: Any) -> tuple[int, int]:
     return senders, receivers
 
 
-def as_weights(edge_features: ArrayLike | None, size: int, owner: str) -> jax.Array | None:
+def as_weights(edge_features: ArrayLike | None, graph: AnyGraph, owner: str) -> jax.Array | None:
     if edge_features is None:
         return None
     weights = jnp.asarray(edge_features)
+    size = graph.shape[1] if owner == "hyperedge" else graph.num_edges
     if weights.shape not in ((size,), (size, 1)):
         raise ValueError(
             f"edge_features has shape {weights.shape}, but this layer takes one weight for each "
             f"{owner}: [{size}] or [{size}, 1], padding and self-loops included."
+            f"{_cure(graph, 'edges')}"
         )
     return weights.reshape(size)
 

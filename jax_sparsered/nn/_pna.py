@@ -9,7 +9,14 @@ from jax.typing import ArrayLike, DTypeLike
 
 import jax_sparsered as sparsered
 from jax_sparsered.nn._aggregation import as_aggregators, side_by_side
-from jax_sparsered.nn._layer import GraphLayer, NodeFeatures, Widths, as_widths, check_counts
+from jax_sparsered.nn._layer import (
+    AnyGraph,
+    GraphLayer,
+    NodeFeatures,
+    Widths,
+    as_widths,
+    check_counts,
+)
 from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, full_precision, read
 from jax_sparsered.nn._scalers import DegreeScalers
 from jax_sparsered.nn._towers import Towers, by_tower
@@ -81,7 +88,7 @@ class PNAConv(GraphLayer):
 
     @full_precision()
     def __call__(
-        self, x: NodeFeatures, graph: sparsered.Graph, edge_features: ArrayLike | None = None
+        self, x: NodeFeatures, graph: AnyGraph, edge_features: ArrayLike | None = None
     ) -> jax.Array:
         """Returns ``[receivers, out_features]``."""
         *nodes, edges = self._inputs(x, graph, edge_features)
@@ -95,7 +102,7 @@ class PNAConv(GraphLayer):
 
     def _aggregate(
         self,
-        graph: sparsered.Graph,
+        graph: AnyGraph,
         senders: jax.Array,
         receivers: jax.Array,
         edges: jax.Array | None,

@@ -16,6 +16,7 @@ from jax_sparsered.nn._layer import (
     as_widths,
     check_choice,
     check_counts,
+    whole_graph,
 )
 from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, add_bias, full_precision, read
 
@@ -91,7 +92,7 @@ class RGCNConv(GraphLayer):
         return add_bias(out, self.bias)
 
     def _check_graph(self, graph: Any) -> None:
-        if not isinstance(graph, sparsered.RelationalGraph):
+        if not isinstance(whole_graph(self, graph), sparsered.RelationalGraph):
             raise TypeError(
                 f"graph must be a RelationalGraph, but is a {type(graph).__name__}. "
                 "Use RelationalGraph.from_edges."
@@ -102,5 +103,5 @@ class RGCNConv(GraphLayer):
                 f"num_relations={self.num_relations}."
             )
 
-    def _edge_features(self, features: ArrayLike | None, graph: sparsered.Graph) -> Any:
-        return as_weights(features, graph.num_edges, "edge")
+    def _edge_features(self, features: ArrayLike | None, graph: Any) -> Any:
+        return as_weights(features, graph, "edge")

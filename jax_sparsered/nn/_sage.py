@@ -9,7 +9,14 @@ from jax.typing import ArrayLike, DTypeLike
 
 import jax_sparsered as sparsered
 from jax_sparsered.nn._aggregation import as_aggregators, propagate_and_map, side_by_side
-from jax_sparsered.nn._layer import GraphLayer, NodeFeatures, Widths, as_widths, check_counts
+from jax_sparsered.nn._layer import (
+    AnyGraph,
+    GraphLayer,
+    NodeFeatures,
+    Widths,
+    as_widths,
+    check_counts,
+)
 from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, add_bias, full_precision, read
 
 
@@ -57,7 +64,7 @@ class SAGEConv(GraphLayer):
 
     @full_precision()
     def __call__(
-        self, x: NodeFeatures, graph: sparsered.Graph, edge_features: ArrayLike | None = None
+        self, x: NodeFeatures, graph: AnyGraph, edge_features: ArrayLike | None = None
     ) -> jax.Array:
         """Returns ``[receivers, ..., out_features]``. A ``receiver_x`` of None adds no term."""
         senders, receivers, _ = self._inputs(x, graph, edge_features)

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 
 import jax_sparsered as sparsered
 from jax_sparsered.nn._attention import Attended, AttentionLayer, Dropout
-from jax_sparsered.nn._layer import Widths, as_widths
+from jax_sparsered.nn._layer import AnyGraph, Widths, as_widths
 from jax_sparsered.nn._parameters import GLOROT, ZEROS, Parameters, read
 
 
@@ -70,7 +70,7 @@ class TransformerConv(AttentionLayer):
 
     def _attend(
         self,
-        graph: sparsered.Graph,
+        graph: AnyGraph,
         senders: jax.Array,
         receivers: Any,
         edges: jax.Array | None,

@@ -61,13 +61,19 @@ struct Constant {
   }
 };
 
-// One head's draws, with MurmurHash3's finaliser for a hash.
+// One head's draws, with MurmurHash3's finaliser for a hash. The seed has a word for the entries
+// and one for each head. An entry's label, if there are any, stands for its position.
 class Dropout {
  public:
-  SPARSERED_INLINE Dropout(const uint32_t* seed, uint32_t head)
-      : first_(seed[0]), second_(mix(head + seed[1])) {}
+  SPARSERED_INLINE Dropout(const uint32_t* seed, const uint32_t* labels, const ProductShape& shape,
+                           uint32_t head)
+      : labels_(labels),
+        labelled_(labels ? shape.entries : 0),
+        first_(seed[0]),
+        second_(mix(seed[1 + lesser<uint32_t>(head, shape.heads - 1)])) {}
 
   SPARSERED_INLINE bool keeps(uint32_t position, uint32_t threshold) const {
+    if (position < labelled_) position = labels_[position];
     return mix(mix(position + first_) ^ second_) >> 1 >= threshold;
   }
 
@@ -78,7 +84,8 @@ class Dropout {
     return word ^ word >> 16;
   }
 
-  uint32_t first_, second_;
+  const uint32_t* labels_;
+  uint32_t labelled_, first_, second_;
 };
 
 // What the backward pass knows of one receiver and head.
@@ -101,9 +108,10 @@ struct AttentionArgs : ProductArgs {
   Constant scale, negative_slope, kept_weight;
   Operand own_keys, other_keys;      // [nodes, heads, key_features]
   Operand own_values, other_values;  // [nodes, heads, value_features]; the first if backward
-  Operand extra;       // GAT's [entries, heads], optional; GATv2's [heads, key_features]
-  Operand bias, seed;  // [entries, heads] and two words, both optional
-  Operand receivers;   // [receivers, heads] of Receiver, if backward
+  Operand extra;         // GAT's [entries, heads], optional; GATv2's [heads, key_features]
+  Operand bias;          // [entries, heads], optional
+  Operand seed, labels;  // for Dropout, both optional
+  Operand receivers;     // [receivers, heads] of Receiver, if backward
 
   // Results, in the accumulator's type. Forward: [segments, heads, 2] for the anchor and the share,
   // and the weighted sum. Backward: the cotangent of the own keys, and where CotangentSums has one,

@@ -42,7 +42,8 @@ class WeighedTile {
     }
     std::fill_n(keeps_, size, 1);
     for (int head = 0; args.seed.data && head < heads_; ++head) {
-      const Dropout dropout(args.seed.of<uint32_t>(batch), first_head + head);
+      const Dropout dropout(args.seed.of<uint32_t>(batch), args.labels.of<uint32_t>(batch),
+                            args.shape, first_head + head);
       for (int i = 0; i < tile.entries; ++i) {
         keeps_[i * heads_ + head] =
             dropout.keeps(positions[i], args.threshold) * args.kept_weight.as<Acc>();

@@ -35,7 +35,7 @@ template <class T>
 struct AttentionOperands {
   const T *own_keys, *other_keys, *own_values, *other_values, *extra, *bias;
   const Receiver<Accumulator<T>>* receivers;
-  const uint32_t* seed;
+  const uint32_t *seed, *labels;
   int64_t first_entry;  // of the per-entry results
 
   static __device__ AttentionOperands of(const AttentionArgs& args, int64_t batch) {
@@ -48,6 +48,7 @@ struct AttentionOperands {
         args.bias.of<T>(batch),
         reinterpret_cast<const Receiver<Accumulator<T>>*>(args.receivers.of<Accumulator<T>>(batch)),
         args.seed.of<uint32_t>(batch),
+        args.labels.of<uint32_t>(batch),
         batch * args.shape.entries};
   }
 };
@@ -111,7 +112,7 @@ class AttentionLane {
       keeps[k] = 1;
     });
     if (kHasTerms && args_.seed.data) {
-      const Dropout dropout(operands_.seed, place_.head);
+      const Dropout dropout(operands_.seed, operands_.labels, args_.shape, place_.head);
       each([&](int k) {
         keeps[k] = dropout.keeps(entries.at[k].position, args_.threshold)
                        ? args_.kept_weight.as<Acc>()

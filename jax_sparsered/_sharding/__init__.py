@@ -1,0 +1,1 @@
+"""Graphs that are split over a device mesh."""

@@ -1,0 +1,139 @@
+"""Runs an operation, written for one device, on each device's part of its operands."""
+
+import abc
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jax_sparsered._primitives.meshes import mesh_axes, mesh_of, resharded
+from jax_sparsered._structures.signatures import ROWS, Operand, Splits, labelled, spec_of, splits_of
+
+Function = Callable[..., Any]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Sharded(abc.ABC):
+    """A structure for each device along a mesh axis. Its leaves are theirs, end to end."""
+
+    _local: Any
+    mesh: jax.sharding.Mesh = dataclasses.field(metadata={"static": True})
+    axis: str = dataclasses.field(metadata={"static": True})
+
+    @abc.abstractmethod
+    def _rows(self, label: Any) -> int:
+        """The number of rows with this label, on all devices together."""
+
+    def _with_halo(self, x: jax.Array) -> jax.Array:
+        """On one device: its rows for senders, and then those that it needs from others."""
+        return x
+
+
+def local(structure: Any) -> Any:
+    """What an operation that has a sharded form runs on."""
+    return structure._local if isinstance(structure, Sharded) else structure
+
+
+def check_whole(name: str, structure: Any) -> None:
+    if isinstance(structure, Sharded):
+        raise TypeError(
+            f"{name} is sharded, but this operation has no sharded form. Call it on the whole "
+            "graph, with features from unshard_nodes and unshard_edges."
+        )
+
+
+def distributed(result: str, **patterns: str) -> Callable[[Function], Function]:
+    """Decorates a traced function, whose arguments ``patterns`` label as signatures.py explains.
+
+    A pattern may also name a key of a dictionary among the arguments. An argument ``axis`` says
+    where rows lie.
+    """
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def wrapper(*args: Any) -> Any:
+            return _distribute(function, signature.bind(*args).arguments, patterns, result)
+
+        return wrapper
+
+    return decorate
+
+
+def _distribute(
+    function: Function, arguments: dict[str, Any], patterns: dict[str, str], result: str
+) -> Any:
+    found, tree = jax.tree.flatten_with_path(arguments, is_leaf=lambda x: isinstance(x, Sharded))
+    leaves = [leaf for _, leaf in found]
+    names = [[key.key for key in path if hasattr(key, "key")][-1] for path, _ in found]
+    given = {
+        i: (name, leaves[i], patterns[name]) for i, name in enumerate(names) if name in patterns
+    }
+    types = [jax.typeof(leaves[i]) for i in given]
+    sharded = next((leaf for leaf in leaves if isinstance(leaf, Sharded)), None)
+    if sharded is None and not any(any(own.sharding.spec) for own in types):
+        return function(**arguments)
+
+    operands, labels = labelled(list(given.values()), result, arguments.get("axis", 0))
+    for operand in operands:
+        _check_split(operand, sharded) if sharded else _check_unsplit(operand)
+    splits = splits_of(operands, labels) | (dict.fromkeys(ROWS, sharded.axis) if sharded else {})
+    mesh = sharded.mesh if sharded else mesh_of(types)
+    # shard_map cannot close over arrays, so the unlabelled ones go in too.
+    specs = {i: jax.P() for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
+    operand_at = dict(zip(given, operands, strict=True))
+    specs |= {i: spec_of(operand, splits) for i, operand in operand_at.items()}
+    arrays = {i: resharded(leaves[i], mesh, spec) for i, spec in specs.items()}
+
+    def run(part: Any, arrays: dict[int, jax.Array]) -> Any:
+        arrays |= {i: _own_part(arrays[i], x, splits, part) for i, x in operand_at.items()}
+        own = (local(part) if x is sharded else arrays.get(i, x) for i, x in enumerate(leaves))
+        return function(**jax.tree.unflatten(tree, own))
+
+    if not splits:
+        return run(None, arrays)
+    in_specs, out_specs = (jax.P(splits.get("r")), specs), jax.P(*map(splits.get, labels))
+    return jax.shard_map(run, mesh=mesh, in_specs=in_specs, out_specs=out_specs)(sharded, arrays)
+
+
+def _own_part(array: jax.Array, operand: Operand, splits: Splits, part: Any) -> jax.Array:
+    """Slices axes that came whole, so that their gradient is a sum, and adds the halo."""
+    for axis, (label, size, axes) in enumerate(operand.axes):
+        if label in splits and label not in ROWS and axes != splits[label] and size > 1:
+            size //= jax.lax.axis_size(splits[label])
+            start = jax.lax.axis_index(splits[label]) * size
+            array = jax.lax.dynamic_slice_in_dim(array, start, size, axis)
+    return part._with_halo(array) if part and "s" in operand.labels else array
+
+
+def _check_unsplit(operand: Operand) -> None:
+    if any(axes and label in ROWS for label, _, axes in operand.axes):
+        raise ValueError(
+            f"{_described(operand)}, which splits its nodes or entries, but their structure is "
+            "whole. Use graph.shard(mesh, axis) with its shard_nodes and shard_edges, or gather "
+            f"{operand.name} with jax.sharding.reshard."
+        )
+
+
+def _check_split(operand: Operand, sharded: Sharded) -> None:
+    cure = f"Lay it out with graph.{'shard_edges' if 'e' in operand.labels else 'shard_nodes'}."
+    for label, size, axes in operand.axes:
+        is_row = label in ROWS
+        if is_row and size != sharded._rows(label) and not (operand.broadcasts and size == 1):
+            raise ValueError(
+                f"{operand.name} has shape {operand.array.shape}, but the sharded graph needs "
+                f"{sharded._rows(label)} rows, padding included. {cure}"
+            )
+        if axes not in (None, sharded.axis) if is_row else sharded.axis in mesh_axes([axes]):
+            raise ValueError(
+                f"{_described(operand)}, but the graph splits rows, and only rows, over "
+                f"{sharded.axis!r}. {cure}"
+            )
+
+
+def _described(operand: Operand) -> str:
+    return f"{operand.name} is sharded as {jax.typeof(operand.array).sharding.spec}"
