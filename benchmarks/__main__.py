@@ -25,6 +25,9 @@ from benchmarks import (
     reductions,
     relations,
     report,
+    shard_estimate,
+    shard_splits,
+    sharding,
     training,
     workloads,
 )
@@ -44,6 +47,7 @@ MODES = {
     "blocks": ("BSR and ELL", blocks.CHOICES),
     "relations": ("segment_matmul and rgcn", relations.CHOICES),
     "plans": ("planned graphs", plans.CHOICES),
+    "sharding": ("sharded graphs", sharding.CHOICES),
 }
 
 Tables = dict[str, list[Trial]]  # by heading; they compile together
@@ -63,7 +67,8 @@ def parse_options() -> argparse.Namespace:
         choices=matrices.GENERATED,
         metavar="NAME",
         help=f"any of {', '.join(matrices.GENERATED)} (default: all for plans, the large ones "
-        "for attention and training, and else those up to pruned; give no name for none)",
+        "for attention and training, five for sharding, and else those up to pruned; give no "
+        "name for none)",
     )
     parser.add_argument(
         "--scale",
@@ -89,6 +94,10 @@ def parse_options() -> argparse.Namespace:
         parser.error("--training needs Flax and Optax: pip install '.[examples]'")
     if options.blocks is not None and options.files:
         parser.error("--blocks draws its own matrices, and takes no files")
+    if options.sharding is not None:
+        jax.config.update("jax_num_cpu_devices", max(shard_splits.DEVICE_COUNTS))
+        if options.generated is None:
+            options.generated = list(shard_splits.SCALES)
     if options.generated is None:
         on_graphs = options.attention is not None or options.training is not None
         groups = ("large",) if on_graphs else (*SUITE, "clustered")
@@ -137,6 +146,17 @@ def graph_tables(
         yield {title: trials for title, trials in tables.items() if trials}
 
 
+def sharding_tables(options: argparse.Namespace) -> Iterator[Tables]:
+    """Prints the splits first, which are counted and not timed."""
+    given = [matrices.read(path) for path in options.files]
+    chosen = options.sharding or sharding.CHOICES
+    if "splits" in chosen:
+        for line in shard_splits.report(given, options.generated):
+            print(line, flush=True)
+    if "times" in chosen:
+        yield sharding.tables(given, options.generated, options.scale)
+
+
 def all_tables(options: argparse.Namespace, build_ms: dict[str, float]) -> Iterator[Tables]:
     if options.attention is not None:
         return graph_tables(options, attention.trials_on, options.attention)
@@ -151,6 +171,8 @@ def all_tables(options: argparse.Namespace, build_ms: dict[str, float]) -> Itera
         return iter([relations.tables(options.relations, options.files, options.scale)])
     if options.plans is not None:
         return iter([plans.tables(options.plans, options.files, options.generated, options.scale)])
+    if options.sharding is not None:
+        return sharding_tables(options)
     return product_tables(options, build_ms)
 
 
@@ -182,13 +204,14 @@ def main() -> None:
             )
         tables.clear()  # so that their arrays are freed before the next are drawn
 
+    modules = workloads, reductions, attention, training, blocks, relations, plans, sharding
     targets = [
         target
-        for module in (workloads, reductions, attention, training, blocks, relations, plans)
+        for module in modules
         for target in module.TARGETS
         if target.platform == platform and not options.sweep
     ]
-    print("", *report.summary(rows, targets), sep="\n")
+    print("", *report.summary(rows, targets), *shard_estimate.report(rows, device), sep="\n")
     title = f"Speed-up over the best peer on {device}"
     if not chart.draw(rows, title, options.output / "chart.png"):
         print("No chart: it needs matplotlib and a peer that ran.")

@@ -5,12 +5,14 @@ import dataclasses
 import gzip
 import importlib.util
 import json
+import re
 
 import jax
 import numpy as np
 import pytest
 import scipy.sparse
 
+import jax_sparsered as sparsered
 from benchmarks import (
     attention,
     block_cases,
@@ -24,6 +26,9 @@ from benchmarks import (
     relations,
     report,
     sampling,
+    shard_estimate,
+    shard_splits,
+    sharding,
     training,
 )
 from benchmarks.cases import Trial, jitted
@@ -31,6 +36,7 @@ from benchmarks.peers import pyg
 from benchmarks.results import UNPLANNED, Outcome, PlanCost, Row
 from benchmarks.workloads import Target
 from tests.reference import run_python
+from tests.sharding import make_mesh
 
 SYMMETRIC = "%%MatrixMarket matrix coordinate pattern symmetric\n3 3 2\n2 1\n3 3\n"
 GENERAL = "%%MatrixMarket matrix coordinate real general\n% a\n3 3 4\n3 3 1\n1 2 1\n2 1 1\n1 2 5\n"
@@ -323,3 +329,65 @@ def test_a_target_may_leave_a_peer_out():
     target = Target("cpu", "csrmm", ("real",), 1.5, without=("tuned",))
     lines = report.summary([row(2, tuned=Outcome(ms=1))], [target])
     assert "leaving out tuned: 2.00x, met" in "\n".join(lines)
+
+
+def test_a_run_prints_the_splits_and_their_targets(tmp_path):
+    (tmp_path / "usroads.mtx").write_text(SYMMETRIC)
+    options = ["--generated", "--sharding", "splits", "--output", tmp_path]
+    text = run_python("-m", "benchmarks", tmp_path / "usroads.mtx", *options).stdout
+    assert "usroads, shuffled: 3 x 3, 3 edges" in text
+    assert text.count("target for no more than an all-gather: met") == 2
+    assert "target for under 5% of an all-gather: " in text
+    assert "target for at most half of what unordered ranges need: " in text
+
+
+def test_the_counted_halo_is_what_the_compiled_program_exchanges():
+    matrix = matrices.generate("stencil", 0.001)
+    graph = matrices.graph_of(matrix.shape, matrix.indptr, matrix.indices).shard(make_mesh(4), "x")
+    x = graph.shard_nodes(np.ones((matrix.shape[1], shard_splits.WIDTH), np.float32))
+    program = jax.jit(sparsered.spmm).lower(graph, x).compile().as_text()
+    messages = re.findall(r"= f32\[(\d+),(\d+)\]\S* collective-permute\(", program)
+    counted = shard_splits.split(shard_splits.edges_of(matrix), 4)
+    assert 0 < counted.halo == sum(4 * int(rows) * int(width) for rows, width in messages)
+    assert counted.all_gather == x.nbytes - x.addressable_data(0).nbytes
+
+
+def split(devices, **changes):
+    sizes = {"structure": 800 // devices, "own_rows": 8000 // devices, "halo": 350}
+    counts = {"nodes": 100, "edges": 800, "longest_row": 9, "imbalance": 0.01}
+    usual = shard_splits.Split("stencil", devices, **sizes, **counts, unordered_halo=700, seconds=1)
+    return dataclasses.replace(usual, **changes)
+
+
+def test_a_missed_target_of_a_split_names_its_devices():
+    def verdicts(*splits):
+        return "\n".join(shard_splits.verdicts(splits))
+
+    assert "MISSED" not in verdicts(split(2), split(4))
+    text = verdicts(
+        split(2, imbalance=0.2, halo=400), split(4, structure=9000), split(8, halo=7001)
+    )
+    assert "of the mean: MISSED on 2 devices" in text
+    assert "apart from the halo: MISSED on 4 devices" in text
+    assert "no more than an all-gather: MISSED on 8 devices" in text
+    assert "under 10% of an all-gather: MISSED on 2, 8 devices" in text
+    hub = {"name": "stencil, shuffled", "longest_row": 300}
+    text = verdicts(split(2, **hub), split(4, **hub, imbalance=0.5, halo=351))
+    assert "of the mean: met\none row of 300 edges prevents balance on 4 devices" in text
+    assert "unordered ranges need: MISSED on 4 devices" in text
+
+
+def test_a_mesh_of_one_agrees_with_the_unsharded_graph(small_suite):
+    rows = measured(sharding.trials_on(random_matrix(20, 30)))
+    assert [each.workload for each in rows] == list(sharding.STEPS)
+    assert_every_peer_agrees(rows, sharding.UNSHARDED)
+
+
+def test_the_estimate_scales_what_was_measured():
+    timed = dataclasses.replace(row(1), entries=50_000_000)
+    text = "\n".join(shard_estimate.estimate(split(8, halo=3000), [timed], "a GPU"))
+    assert "ESTIMATE" in text
+    assert "own rows 1.0 GB, halo 3.0 to 6.0 GB" in text
+    assert "in 10.0 to 20.0 ms at an assumed 300 GB/s" in text
+    assert "csrmm: 4.0 ms" in text
+    assert list(shard_estimate.report([timed], "a GPU")) == []
