@@ -86,6 +86,13 @@ def a_plan():
     compare_spmm(from_shares(inputs()[0], 17).plan())
 
 
+def with_the_mesh_set():
+    edges, graph, x, _ = inputs()
+    with jax.set_mesh(make_mesh(4)):
+        for sharded in (from_shares(edges, 17), graph.shard(make_mesh(4), "x").plan()):
+            np.testing.assert_array_equal(sharded.unshard_nodes(sharded.shard_nodes(own(x, 5))), x)
+
+
 def a_bad_index_in_one_process():
     edges = inputs()[0]
     with pytest.raises(ValueError, match=r"In process 1: .*senders\[72\] is 99"):
@@ -99,6 +106,7 @@ CHECKS = [
     the_whole_graph_in_each,
     features_whole_and_in_pieces,
     a_plan,
+    with_the_mesh_set,
 ]
 
 

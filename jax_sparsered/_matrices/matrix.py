@@ -12,9 +12,9 @@ from jax_sparsered._matrices.entries import Entries
 from jax_sparsered._matrices.layout import Block, Layout
 from jax_sparsered._matrices.packing import Survey, compressed_rows
 from jax_sparsered._matrices.storage import Storage
-from jax_sparsered._ops.arguments import as_operand
 from jax_sparsered._ops.precision import is_lowered
 from jax_sparsered._structures import checks
+from jax_sparsered._structures.checks import as_operand
 
 if TYPE_CHECKING:
     import scipy.sparse

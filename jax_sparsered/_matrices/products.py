@@ -15,6 +15,7 @@ from jax_sparsered._matrices.layout import Layout
 from jax_sparsered._ops.arguments import check_nodes, check_same_trailing
 from jax_sparsered._ops.products import sddmm, spmm
 from jax_sparsered._primitives.blocks import block_fold, block_sample
+from jax_sparsered._primitives.meshes import reshaped
 from jax_sparsered._structures.distribution import distributed
 from jax_sparsered._structures.graph import Graph, pattern_of
 
@@ -32,7 +33,7 @@ def multiply(
     out = block_fold(
         pattern, _in_blocks(x, layout, 1), blocks, transposed=layout.is_view, lowered=lowered
     )
-    return out.reshape(math.prod(out.shape[:2]), *x.shape[1:])[: layout.shape[0]]
+    return reshaped(out, math.prod(out.shape[:2]), *x.shape[1:])[: layout.shape[0]]
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))
@@ -76,7 +77,7 @@ def _flat(data: jax.Array) -> jax.Array:
 def _in_blocks(x: jax.Array, layout: Layout, axis: int) -> jax.Array:
     """``[blocks, block size, features]``, for an operand that lies along that axis of a matrix."""
     features = math.prod(x.shape[1:])
-    x = jnp.pad(x.reshape(len(x), features), [(0, layout.overhang[axis]), (0, 0)])
+    x = jnp.pad(reshaped(x, len(x), features), [(0, layout.overhang[axis]), (0, 0)])
     return x.reshape(layout.grid[axis], layout.block[axis], features)
 
 

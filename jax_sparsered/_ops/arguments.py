@@ -4,18 +4,6 @@ import operator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-
-
-def as_operand(name: str, value: Any) -> jax.Array:
-    if isinstance(value, jax.Array):
-        return value
-    try:
-        return jnp.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{name} must be a dense array of numbers, but is a {type(value).__name__}: {error}"
-        ) from None
 
 
 def check_nodes(name: str, array: jax.Array, size: int, description: str) -> None:

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import as_operand, check_nodes, check_prefix, check_same_trailing
+from jax_sparsered._ops.arguments import check_nodes, check_prefix, check_same_trailing
 from jax_sparsered._ops.reducers import check_real
 from jax_sparsered._primitives.attention import attend
+from jax_sparsered._primitives.meshes import reshaped
 from jax_sparsered._primitives.scores import Attention, Scoring, Seed
 from jax_sparsered._sharding.graph import ShardedGraph
-from jax_sparsered._structures.checks import check_entries
+from jax_sparsered._structures.checks import as_operand, check_entries
 from jax_sparsered._structures.distribution import distributed, local
 from jax_sparsered._structures.graph import Graph, check_graph, pattern_of
 
@@ -206,7 +207,7 @@ def _gatv2_attention(graph: Graph, arrays: Arrays, dropout: Arrays, scoring: Sco
             f"is {senders.shape[1:]}."
         )
     heads = senders.shape[1:-1]
-    weight = weight.reshape(math.prod(heads), math.prod(weight.shape[-1:]))
+    weight = reshaped(weight, math.prod(heads), math.prod(weight.shape[-1:]))
     return _attend(
         graph, heads, (receivers, senders, None, weight), arrays, dropout, scoring
     ).astype(dtype)
@@ -247,7 +248,7 @@ def _per_edge(graph: Graph, arrays: Arrays, name: str, heads: tuple[int, ...]) -
     if math.prod(array.shape[1:]) < math.prod(heads):
         array = array.astype(jnp.promote_types(array.dtype, jnp.float32))
     spread = jax.lax.broadcast_in_dim(array, (len(array), *heads), range(array.ndim))
-    return spread.reshape(len(array), math.prod(heads))
+    return reshaped(spread, len(array), math.prod(heads))
 
 
 def _attend(
@@ -261,7 +262,7 @@ def _attend(
     """``operands`` are the queries, keys and values, with the user's heads, and the extra."""
 
     def flat(x: jax.Array) -> jax.Array:
-        return x.reshape(len(x), math.prod(heads), math.prod(x.shape[1 + len(heads) :]))
+        return reshaped(x, len(x), math.prod(heads), math.prod(x.shape[1 + len(heads) :]))
 
     reals = (
         *jax.tree.map(flat, operands[:3]),
@@ -272,4 +273,4 @@ def _attend(
     queries, keys, values, extra, bias = jax.tree.map(lambda x: x.astype(dtype), reals)
     seed = Seed.of(**dropout, labels=graph.by_receiver._labels) if dropout else None
     out = attend(Attention(pattern_of(graph), queries, keys, values, extra, bias, seed), scoring)
-    return out.reshape(len(out), *operands[1 if values is None else 2].shape[1:])
+    return reshaped(out, len(out), *operands[1 if values is None else 2].shape[1:])

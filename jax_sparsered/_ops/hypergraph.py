@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import as_operand, check_choice, check_nodes, check_prefix
+from jax_sparsered._ops.arguments import check_choice, check_nodes, check_prefix
 from jax_sparsered._ops.products import spmm
 from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._structures.checks import as_operand
 from jax_sparsered._structures.distribution import distributed
 from jax_sparsered._structures.graph import Graph, check_graph
 

@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from jax_sparsered._ops.arguments import as_operand
 from jax_sparsered._ops.products import sddmm
 from jax_sparsered._ops.segments import segment_reduce
 from jax_sparsered._sharding.graph import ShardedGraph
-from jax_sparsered._structures.checks import check_entries
+from jax_sparsered._structures.checks import as_operand, check_entries
 from jax_sparsered._structures.distribution import distributed, local
 from jax_sparsered._structures.graph import Graph, check_graph, num_nodes
 

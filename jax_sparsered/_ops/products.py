@@ -9,22 +9,22 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jax_sparsered._ops.arguments import (
-    as_operand,
     check_choice,
     check_nodes,
     check_prefix,
     check_same_trailing,
 )
-from jax_sparsered._ops.fills import as_fill, held_unless_zero
 from jax_sparsered._ops.reducers import Reduce, Reduced, Reductions, reduce_messages
 from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._primitives.meshes import reshaped
 from jax_sparsered._primitives.pattern import Messages, Pattern
 from jax_sparsered._primitives.promotion import sample
 from jax_sparsered._primitives.segmentwise import cleared, gather
 from jax_sparsered._primitives.statistics import COMBINE
 from jax_sparsered._sharding.graph import ShardedGraph
-from jax_sparsered._structures.checks import check_entries
+from jax_sparsered._structures.checks import as_operand, check_entries
 from jax_sparsered._structures.distribution import distributed, local
+from jax_sparsered._structures.fills import as_fill, held_unless_zero
 from jax_sparsered._structures.graph import Graph, check_graph, pattern_of
 
 
@@ -107,10 +107,10 @@ def _spmm(
     heads = math.prod(x.shape[1 : 1 + len(leading)])
     features = math.prod(x.shape[1 + len(leading) :])
     if values is not None:
-        values = jax.lax.reshape(values, (graph.num_edges, heads))
-    messages = Messages(*pattern_of(graph), jax.lax.reshape(x, (len(x), heads, features)), values)
+        values = reshaped(values, graph.num_edges, heads)
+    messages = Messages(*pattern_of(graph), reshaped(x, len(x), heads, features), values)
     results = [
-        jnp.moveaxis(out.reshape(len(out), *x.shape[1:]), leading, head_axes)
+        jnp.moveaxis(reshaped(out, len(out), *x.shape[1:]), leading, head_axes)
         for out in reduce_messages(messages, combine, reductions.names)
     ]
     degrees = jnp.expand_dims(graph.in_degree, tuple(range(1, x.ndim)))
@@ -140,8 +140,8 @@ _sddmm_dot, _sddmm_elementwise = (
 
 def _dot(pattern: Pattern, left: jax.Array, right: jax.Array) -> jax.Array:
     *heads, features = left.shape[1:] or (1,)
-    left, right = (jax.lax.reshape(x, (len(x), math.prod(heads), features)) for x in (left, right))
-    return sample(pattern, left, right).reshape(len(pattern.rows.ids), *heads)
+    left, right = (reshaped(x, len(x), math.prod(heads), features) for x in (left, right))
+    return reshaped(sample(pattern, left, right), len(pattern.rows.ids), *heads)
 
 
 def _elementwise(pattern: Pattern, left: jax.Array, right: jax.Array, op: str) -> jax.Array:

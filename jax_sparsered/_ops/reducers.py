@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sparsered._ops.fills import as_fill, held
 from jax_sparsered._primitives import promotion
 from jax_sparsered._primitives.engine import accumulator, take
 from jax_sparsered._primitives.pattern import Messages, Pattern
 from jax_sparsered._primitives.segmentwise import cleared, total
 from jax_sparsered._primitives.slopes import per_entry
 from jax_sparsered._primitives.statistics import statistics
+from jax_sparsered._structures.fills import as_fill, held
 
 ARGS = ("argmin", "argmax")
 _REAL_ONLY = ("mean", "var", "std", "logsumexp")

@@ -11,11 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import as_axis, as_operand
+from jax_sparsered._ops.arguments import as_axis
 from jax_sparsered._ops.reducers import ARGS, Reduce, Reduced, Reductions
 from jax_sparsered._ops.segments import check_initial, reduce_rows, with_initial
+from jax_sparsered._primitives.meshes import reshaped
 from jax_sparsered._primitives.summary import check_size
 from jax_sparsered._structures import checks
+from jax_sparsered._structures.checks import as_operand
 from jax_sparsered._structures.distribution import distributed
 from jax_sparsered._structures.segments import (
     clear_absent,
@@ -143,17 +145,17 @@ def _scatter_reduce(
     size = checks.as_size("the number of segments", math.prod(grid))
     trailing, stride = data.shape[index.ndim :], math.prod(grid[place + 1 :])
     check_size(index.size)
-    rows, ids = data.reshape(index.size, *trailing), _flat_ids(index, grid, place)
+    rows, ids = reshaped(data, index.size, *trailing), _flat_ids(index, grid, place)
 
     def restored(flat: jax.Array, trailing: tuple[int, ...] = trailing) -> jax.Array:
-        return jnp.moveaxis(flat.reshape(grid + trailing), place, axis)
+        return jnp.moveaxis(reshaped(flat, *grid, *trailing), place, axis)
 
     if initial is None and fill_value is None and _prefers_atomics(rows, options):
         sums = jnp.zeros((size, *trailing), rows.dtype).at[ids]
         out = restored(sums.add(rows, mode="drop", wrap_negative_indices=False))
         return (out,) if reductions.is_tuple else out
     if initial is not None:
-        initial = jnp.moveaxis(initial, axis, place).reshape(size, *trailing)
+        initial = reshaped(jnp.moveaxis(initial, axis, place), size, *trailing)
         rows, segments = with_initial(rows, ids, initial)
     elif is_sorted and stride == 1:
         segments = segments_from_sorted_ids(ids, num_segments=size)

@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import as_axis, as_operand, check_nodes
-from jax_sparsered._ops.fills import as_fill, held_unless_zero
+from jax_sparsered._ops.arguments import as_axis, check_nodes
 from jax_sparsered._ops.reducers import (
     ARGS,
     Reduce,
@@ -20,12 +19,14 @@ from jax_sparsered._ops.reducers import (
     reduce_messages,
 )
 from jax_sparsered._primitives import segmentwise
+from jax_sparsered._primitives.meshes import reshaped
 from jax_sparsered._primitives.pattern import Messages, Side
 from jax_sparsered._primitives.softmax import softmax
 from jax_sparsered._primitives.summary import check_size
 from jax_sparsered._sharding.graph import ShardedGraph, ShardedSegments
-from jax_sparsered._structures.checks import check_entries
+from jax_sparsered._structures.checks import as_operand, check_entries
 from jax_sparsered._structures.distribution import distributed, local
+from jax_sparsered._structures.fills import as_fill, held_unless_zero
 from jax_sparsered._structures.graph import Graph, check_graph
 from jax_sparsered._structures.segments import (
     Segments,
@@ -107,7 +108,7 @@ def edge_softmax(graph: Graph | ShardedGraph, logits: ArrayLike) -> jax.Array:
 def reduce_rows(rows: jax.Array, side: Side, names: Sequence[str]) -> list[jax.Array]:
     """From ``[entries, ...]`` to ``[segments, ...]``."""
     results = reduce_messages(Messages(side, None, _flat(rows)), "none", names)
-    return [result.reshape(len(result), *rows.shape[1:]) for result in results]
+    return [reshaped(result, len(result), *rows.shape[1:]) for result in results]
 
 
 def check_initial(initial: jax.Array, shape: tuple[int, ...], names: Sequence[str]) -> jax.Array:
@@ -132,7 +133,7 @@ def with_initial(rows: jax.Array, ids: jax.Array, initial: jax.Array) -> tuple[j
 
 
 def _flat(rows: jax.Array) -> jax.Array:
-    return jax.lax.reshape(rows, (len(rows), 1, math.prod(rows.shape[1:])))
+    return reshaped(rows, len(rows), 1, math.prod(rows.shape[1:]))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -141,9 +142,9 @@ def _reduce(x: jax.Array, reductions: Reductions, axis: int) -> Reduced:
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     check_size(math.prod(before) * max(length, 1))
     side = dense_side(math.prod(before), length)
-    results = reduce_rows(x.reshape(len(side.ids), *after), side, reductions.names)
+    results = reduce_rows(reshaped(x, len(side.ids), *after), side, reductions.names)
     results = [
-        (out % length if name in ARGS and length else out).reshape(before + after)
+        reshaped(out % length if name in ARGS and length else out, *before, *after)
         for name, out in zip(reductions.names, results, strict=True)
     ]
     return reductions.finish(results, side.lengths, None)
@@ -189,4 +190,4 @@ def _softmax(logits: jax.Array, segments: Segments) -> jax.Array:
     check_entries("logits", logits, segments.size)
     logits = logits.astype(jnp.result_type(logits, float))
     check_real("logits", logits)
-    return softmax(side_of(segments), _flat(logits)).reshape(logits.shape)
+    return reshaped(softmax(side_of(segments), _flat(logits)), *logits.shape)

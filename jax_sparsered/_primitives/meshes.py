@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import NamedSharding
 
 
@@ -52,6 +53,15 @@ def resharded(array: jax.Array, mesh: Any, spec: Any) -> jax.Array:
 
 def replicated(array: jax.Array) -> jax.Array:
     return resharded(array, jax.typeof(array).sharding.mesh, ())
+
+
+def reshaped(array: jax.Array, *shape: int) -> jax.Array:
+    """Beside a sharded batch axis, JAX can merge axes or split one, but not both at once."""
+    if jax.typeof(array).sharding.mesh.explicit_axes:
+        if array.size == 0:
+            return jnp.zeros_like(array, shape=shape)
+        array = array.ravel()
+    return jax.lax.reshape(array, shape)
 
 
 def on_each_device(function: Callable[..., Any], operands: Sequence[jax.Array]) -> Any:

@@ -12,6 +12,7 @@ from jax.custom_derivatives import zero_from_primal
 from jax_sparsered._primitives.engine import accumulator, apply
 from jax_sparsered._primitives.fused import define_nonlinear
 from jax_sparsered._primitives.linearization import Arrays, Linearization, Names
+from jax_sparsered._primitives.meshes import reshaped
 from jax_sparsered._primitives.pattern import Messages, Pattern
 from jax_sparsered._primitives.products import fold
 from jax_sparsered._primitives.segmentwise import cleared, gather, total
@@ -60,7 +61,7 @@ def _all_messages(combine: str, messages: Messages) -> jax.Array:
     sent = cleared(rows, x) if columns is None else gather(columns, x)
     if values is not None:
         sent = COMBINE[combine](sent, cleared(rows, values.astype(x.dtype), 1)[..., None])
-    return sent.reshape(len(sent), 1, math.prod(x.shape[1:]))
+    return reshaped(sent, len(sent), 1, math.prod(x.shape[1:]))
 
 
 def _result_shape(messages: Messages) -> tuple[int, ...]:
@@ -75,7 +76,7 @@ def _tangents(messages: Messages, changes: Arrays, wanted: Names, spec: str) -> 
         all_messages, [{name: getattr(messages, name) for name in changes}], [changes]
     )
     rows, shape = messages.rows, _result_shape(messages)
-    return [total(rows, slopes_of(name, rows, sent) * change).reshape(shape) for name in wanted]
+    return [reshaped(total(rows, slopes_of(name, rows, sent) * change), *shape) for name in wanted]
 
 
 def _pull(messages: Messages, combine: str, term: Term) -> jax.Array:

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from jax_sparsered._primitives.group import group
 from jax_sparsered._sharding.graph import ShardedGraph
 from jax_sparsered._sharding.halo import halo_of, needed_rows, places_of, shifts_for
-from jax_sparsered._sharding.hosts import Hosts
+from jax_sparsered._sharding.hosts import Hosts, on_hosts
 from jax_sparsered._sharding.ordering import Orders, best_orders, ranked
 from jax_sparsered._sharding.ranges import balanced_cuts, rows_for, sender_cuts
 from jax_sparsered._structures import checks
@@ -41,7 +41,7 @@ def shard(graph: Graph, mesh: Mesh, axis: str) -> ShardedGraph:
     checks.check_concrete_structure("shard()", graph)
     checks.check_not_stacked(graph.senders)
     hosts = Hosts(mesh, axis)
-    with checks.at_once():
+    with on_hosts():
         edges = _present(np.asarray(graph.receivers), np.asarray(graph.senders), None, 0)
         orders = best_orders(*edges[:2], graph.shape, hosts.shards)
         ends = np.arange(hosts.count + 1) * len(edges.positions) // hosts.count
@@ -55,7 +55,7 @@ def from_local_edges(
 ) -> ShardedGraph:
     checks.check_concrete_structure("from_local_edges()", (senders, receivers, mask))
     hosts = Hosts(mesh, axis)
-    with checks.at_once():
+    with on_hosts():
         senders, receivers, mask, shape = hosts.together(
             lambda: jax.device_get(checked_edges(senders, receivers, mask, *node_counts))
         )

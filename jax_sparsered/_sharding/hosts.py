@@ -1,14 +1,24 @@
 """The processes that build a sharded graph together. JAX's collectives carry all that they send."""
 
+import contextlib
 import functools
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
+
+from jax_sparsered._structures import checks
+
+
+@contextlib.contextmanager
+def on_hosts() -> Iterator[None]:
+    """Computes now, and on each array's own devices, whatever mesh is set."""
+    with checks.at_once(), jax.set_mesh(None):
+        yield
 
 
 class Hosts:

@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sparsered._ops.arguments import as_operand
-from jax_sparsered._ops.fills import as_fill, held
 from jax_sparsered._primitives.engine import take
-from jax_sparsered._sharding.hosts import Hosts
+from jax_sparsered._sharding.hosts import Hosts, on_hosts
 from jax_sparsered._structures import checks
 from jax_sparsered._structures.building import placed
+from jax_sparsered._structures.checks import as_operand
 from jax_sparsered._structures.distribution import Sharded, distributed
+from jax_sparsered._structures.fills import as_fill, held
 
 
 @jax.tree_util.register_dataclass
@@ -37,7 +37,7 @@ def shard(layouts: list[Layout], x: Any, fill_value: Any, owners: str) -> jax.Ar
     if is_spread or not checks.is_concrete(layouts[0]._local, fill_value):
         x = as_operand("x", x)
         return _take(_with_size(layouts, x.shape[:1], owners), x, held(fill_value))
-    with checks.at_once():
+    with on_hosts():
         return _shard_from_hosts(layouts, np.asarray(x), fill_value, owners)
 
 

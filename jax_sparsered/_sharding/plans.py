@@ -8,8 +8,7 @@ import jax
 import numpy as np
 
 from jax_sparsered._primitives.pattern import Panels, Plan, RowOrder
-from jax_sparsered._sharding.hosts import Hosts
-from jax_sparsered._structures import checks
+from jax_sparsered._sharding.hosts import Hosts, on_hosts
 from jax_sparsered._structures.graph import Graph
 from jax_sparsered._structures.plans import with_plans
 from jax_sparsered._structures.seating import BENCH_SEATS, SEATS
@@ -18,7 +17,7 @@ from jax_sparsered._structures.stages import STAGE_COLUMNS, UNIT_PLACES
 
 def planned(hosts: Hosts, graph: Graph) -> Graph:
     """``graph`` has the leaves of every shard's."""
-    with checks.at_once():
+    with on_hosts():
         parts = {shard: part.plan() for shard, part in hosts.split(graph).items()}
         plans = (
             _alike(hosts, {shard: getattr(part, name) for shard, part in parts.items()})

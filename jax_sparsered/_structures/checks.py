@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jax_sparsered import _native
@@ -30,6 +31,17 @@ def at_once() -> Iterator[None]:
     no_mesh = jax.sharding.AbstractMesh((), ())
     with jax.core.eval_context(), jax.sharding.use_abstract_mesh(no_mesh):
         yield
+
+
+def as_operand(name: str, value: Any) -> jax.Array:
+    if isinstance(value, jax.Array):
+        return value
+    try:
+        return jnp.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name} must be a dense array of numbers, but is a {type(value).__name__}: {error}"
+        ) from None
 
 
 def as_size(name: str, value: Any, limit: int = _native.cpu.max_segments) -> int:
