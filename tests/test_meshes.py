@@ -209,11 +209,18 @@ def test_a_graph_gathers_its_sharded_edges(rng):
     np.testing.assert_array_equal(sparsered.Graph.from_edges(**edges | ends).in_degree, expected)
 
 
+def test_conversions_gather():
+    mesh, dense = make_mesh(2), np.eye(4, dtype=np.float32)
+    a = sparsered.CSR.from_dense(place(dense, mesh, "x"))
+    a = a.with_data(place(a.data, mesh, "x"))
+    assert_same((a.todense(), a.to_bsr((2, 2)).todense(), a.diagonal()), (dense, dense, np.ones(4)))
+
+
 def test_sharded_rows_need_a_sharded_graph(rng):
     graph, mesh = random_graph(rng, 24, 24), make_mesh(2)
-    with pytest.raises(ValueError, match=r"x is sharded as .* Use graph.shard\(mesh, axis\)"):
+    with pytest.raises(ValueError, match=r"x is sharded as .* take graph.shard\(mesh, axis\)"):
         sparsered.spmm(graph, place(jnp.ones((24, 3)), mesh, "x"))
-    with pytest.raises(ValueError, match=r"gather data with jax\.sharding\.reshard"):
+    with pytest.raises(ValueError, match=r"Gather data with jax\.sharding\.reshard"):
         sparsered.scatter_reduce(place(jnp.ones(E), mesh, "x"), IDS[0], N)
 
 

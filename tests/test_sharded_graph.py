@@ -152,6 +152,30 @@ def test_awkward_graphs(rng, case):
     compare(rng, graph, sparsered.Graph.from_local_edges(mesh, "x", **case), "sddmm")
 
 
+@pytest.mark.parametrize("senders", [23, 31])
+def test_graphs_that_are_sharded_alike_share_features(rng, senders):
+    graph, mesh, x = random_graph(rng, 23, senders), make_mesh(4), normal(rng, senders, 2)
+    there = graph.shard(mesh, "x")
+    ends = {"senders": graph.receivers, "receivers": graph.senders}
+    sizes = {"num_senders": 23, "num_receivers": senders}
+    for back in (
+        graph.T.shard(mesh, "x", like=there),
+        sparsered.Graph.from_local_edges(mesh, "x", **ends, **sizes, like=there),
+    ):
+        found = sparsered.spmm(back, sparsered.spmm(there, there.shard_nodes(x)))
+        assert_same(there.unshard_nodes(found), sparsered.spmm(graph.T, sparsered.spmm(graph, x)))
+    with pytest.raises(ValueError, match="same nodes"):
+        random_graph(rng, 5, 5).shard(mesh, "x", like=there)
+
+
+def test_arrays_and_graphs_may_come_placed_in_any_way(rng):
+    graph, mesh, x = random_graph(rng, 24, 24), make_mesh(4), normal(rng, 24, 4)
+    sharded = graph.shard(mesh, "x")
+    for spec, own in [(("x",), jax.device_get(sharded)), ((None, "x"), place(sharded, mesh))]:
+        found = sparsered.spmm(own, sharded.shard_nodes(place(x, mesh, *spec)))
+        assert_same(sharded.unshard_nodes(found), sparsered.spmm(graph, x))
+
+
 def test_a_hub_is_sent_once_to_each_shard():
     assert sparsered.Graph.from_edges(**star(800)).shard(make_mesh(8), "x").halo_size == 7
 
@@ -252,11 +276,15 @@ def test_what_has_no_sharded_form_says_so(graphs):
     with pytest.raises(TypeError, match="no sharded form"):
         sparsered.rgcn(sharded, x, x)
     for name in ("T", "senders", "by_sender", "sorted"):
-        with pytest.raises(AttributeError, match=f"no {name}.*whole graph"):
+        with pytest.raises(AttributeError, match=f"no attribute .{name}.*whole graph"):
             getattr(sharded, name)
+    with pytest.raises(ValueError, match="outside shard_map"):
+        jax.shard_map(sparsered.spmm, mesh=sharded.mesh, out_specs=jax.P("x"))(sharded, x)
+    with pytest.raises(TypeError, match="key_data"):
+        sharded.shard_nodes(jax.random.split(jax.random.key(0), 23))
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(lambda graph: graph.shard(sharded.mesh, "x"))(graph)
-    with pytest.raises(ValueError, match="the mesh has the axes"):
+    with pytest.raises(ValueError, match="one of the mesh's"):
         graph.shard(sharded.mesh, "z")
     with pytest.raises(ValueError, match=r"senders\[0\] is 9"):
         sparsered.Graph.from_local_edges(sharded.mesh, "x", senders=[9], receivers=[0], num_nodes=2)

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jax_sparsered._matrices import arguments
 from jax_sparsered._matrices.layout import Block, Layout
+from jax_sparsered._primitives.meshes import replicated
 from jax_sparsered._structures import checks
 from jax_sparsered._structures.graph import Graph, describe_plan
 from jax_sparsered._structures.plans import check_plannable
@@ -121,7 +122,7 @@ class Storage:
     @property
     def _parts(self) -> tuple[Graph, jax.Array, Layout]:
         checks.check_not_stacked(self._graph.senders)
-        return self._graph, self._data, self._layout
+        return self._graph, replicated(self._data), self._layout
 
     def _with(self, data: jax.Array) -> Self:
         return self.tree_unflatten(self._layout, (data, self._graph))

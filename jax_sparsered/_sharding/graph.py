@@ -20,7 +20,7 @@ from jax_sparsered._structures.graph import (
     with_labels,
     with_loops,
 )
-from jax_sparsered._structures.segments import where_present
+from jax_sparsered._structures.segments import Segments, where_present
 
 
 @jax.tree_util.register_dataclass
@@ -46,6 +46,9 @@ class ShardedSegments(Sharded):
 
     def where(self, x: ArrayLike, fill_value: ArrayLike = 0) -> jax.Array:
         return where_present(self, jnp.asarray(x), fill_value)
+
+    def __getattr__(self, name: str) -> Any:
+        raise _missing(self, Segments, name)
 
     def _rows(self, label: Any) -> int:
         return self.size if label == "e" else self.num_segments
@@ -146,12 +149,7 @@ class ShardedGraph(Sharded):
         return loop_values(self, jnp.asarray(values), fill_value)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in (*dir(Graph), *Graph.__annotations__):
-            raise AttributeError(f"'ShardedGraph' object has no attribute {name!r}")
-        raise AttributeError(
-            f"A sharded graph has no {name}, and what needs it has no sharded form. Use the whole "
-            "graph's, and then its shard(mesh, axis), or shard_nodes and shard_edges."
-        )
+        raise _missing(self, Graph, name)
 
     def __repr__(self) -> str:
         if not hasattr(self.node_ids, "shape"):  # JAX also fills pytrees with placeholders
@@ -174,6 +172,16 @@ class ShardedGraph(Sharded):
     def _edge_layouts(self) -> list[layouts.Layout]:
         positions = self._local.by_receiver._labels
         return [layouts.Layout(positions, self.mesh, self.axis, self._whole_edges)]
+
+
+def _missing(sharded: Sharded, whole: type, name: str) -> AttributeError:
+    message = f"{type(sharded).__name__} has no attribute {name!r}."
+    if not name.startswith("_") and name in (*dir(whole), *whole.__annotations__):
+        message += (
+            " Take it from the whole graph. Then lay out an array with shard_nodes or shard_edges, "
+            "and a graph with shard(mesh, axis, like=this_graph)."
+        )
+    return AttributeError(message)
 
 
 @jax.jit

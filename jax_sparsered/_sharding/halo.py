@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sparsered._primitives.segmentwise import gather
+from jax_sparsered._sharding.ranges import Ranges
 from jax_sparsered._structures.padding import join
 from jax_sparsered._structures.segments import Segments, segments_from_ids, side_of
 
@@ -71,9 +72,10 @@ def halo_of(
 
 
 def places_of(
-    shard: int, needed: list[np.ndarray], cuts: np.ndarray, shifts: tuple[Shift, ...], rows: int
+    shard: int, needed: list[np.ndarray], senders: Ranges, shifts: tuple[Shift, ...]
 ) -> np.ndarray:
     """By sender: its row after this shard's exchange, if the shard needs it."""
+    _, cuts, rows = senders
     places = np.empty(cuts[-1], np.int32)
     places[cuts[shard] + needed[shard]] = needed[shard]
     for shift in shifts:

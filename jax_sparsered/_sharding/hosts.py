@@ -34,7 +34,8 @@ class Hosts:
         if not isinstance(mesh, Mesh):
             raise TypeError(f"mesh is a {type(mesh).__name__}. Make one with jax.make_mesh.")
         if axis not in mesh.axis_names:
-            raise ValueError(f"axis is {axis!r}, but the mesh has the axes {mesh.axis_names}.")
+            raise ValueError(f"axis is {axis!r}, but must be one of the mesh's {mesh.axis_names}.")
+        self.mesh, self.axis = mesh, axis
         self.shards, self._sharding = mesh.shape[axis], NamedSharding(mesh, jax.P(axis))
         self._shard_of: dict[Any, int] = {
             device: index.start or 0

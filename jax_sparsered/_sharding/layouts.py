@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sparsered._primitives.engine import take
+from jax_sparsered._primitives.meshes import mesh_axes, resharded
 from jax_sparsered._sharding.hosts import Hosts, on_hosts
 from jax_sparsered._structures import checks
 from jax_sparsered._structures.building import placed
@@ -35,10 +36,15 @@ def shard(layouts: list[Layout], x: Any, fill_value: Any, owners: str) -> jax.Ar
         not checks.is_concrete(x) or len(x.sharding.device_set) > 1
     )
     if is_spread or not checks.is_concrete(layouts[0]._local, fill_value):
-        x = as_operand("x", x)
+        x = _off_axis(as_operand("x", x), layouts[0])
         return _take(_with_size(layouts, x.shape[:1], owners), x, held(fill_value))
     with on_hosts():
-        return _shard_from_hosts(layouts, np.asarray(x), fill_value, owners)
+        return _shard_from_hosts(
+            layouts,
+            np.asarray(as_operand("x", x) if isinstance(x, jax.Array) else x),
+            fill_value,
+            owners,
+        )
 
 
 def unshard(layouts: list[Layout], x: Any, fill_value: Any, owners: str) -> jax.Array:
@@ -51,6 +57,12 @@ def unshard(layouts: list[Layout], x: Any, fill_value: Any, owners: str) -> jax.
         f"x has shape {x.shape}, but the sharded {owners} have {rows} rows, padding included. "
         f"Pass what shard_{owners} or an operation on this graph returned."
     )
+
+
+def _off_axis(x: jax.Array, layout: Layout) -> jax.Array:
+    """Any device may need any row."""
+    spec = jax.typeof(x).sharding.spec
+    return resharded(x, layout.mesh, [None if layout.axis in mesh_axes([a]) else a for a in spec])
 
 
 def _with_size(layouts: list[Layout], lengths: tuple[int, ...], owners: str) -> Layout:
@@ -114,7 +126,7 @@ _pad = jax.jit(distributed("r...", rows="r...", fill_value="=")(_where_present))
 
 
 @jax.jit
-@distributed("r...", x="n...", fill_value="=")
+@distributed("r...", x="n...", fill_value="=")  # n is the user's rows, which stay whole
 def _take(ids: jax.Array, x: jax.Array, fill_value: Any) -> jax.Array:
     return _where_present(ids, take(x, ids), fill_value)
 

@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from jax_sparsered._primitives.group import group, unsort
+from jax_sparsered._primitives.group import group
 from jax_sparsered._sharding.halo import needed_rows, shifts_for
-from jax_sparsered._sharding.ranges import balanced_cuts, sender_cuts
+from jax_sparsered._sharding.ranges import balanced_cuts, ranked, sender_cuts
 from jax_sparsered._structures.graph import Graph
 from jax_sparsered._structures.similarity import similar_orders
 
@@ -36,10 +36,6 @@ def best_orders(
         if shards == 1 or (imbalance <= _BALANCED and held <= _GOOD_ENOUGH * shape[1] / shards):
             break
     return min(scored, key=lambda each: each[0])[1]
-
-
-def ranked(nodes: np.ndarray, order: np.ndarray) -> np.ndarray:
-    return unsort(np.arange(len(order), dtype=np.int32), order)[nodes]
 
 
 def _candidates(

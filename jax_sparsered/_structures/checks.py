@@ -35,6 +35,8 @@ def at_once() -> Iterator[None]:
 
 def as_operand(name: str, value: Any) -> jax.Array:
     if isinstance(value, jax.Array):
+        if not isinstance(value.dtype, np.dtype):
+            raise TypeError(f"{name} must hold numbers, but is {value.dtype}. Use its key_data.")
         return value
     try:
         return jnp.asarray(value)

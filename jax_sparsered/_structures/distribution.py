@@ -33,7 +33,7 @@ class Sharded(abc.ABC):
 
 
 def local(structure: Any) -> Any:
-    """What an operation that has a sharded form runs on."""
+    """On one device, its part of ``structure``. Elsewhere, only its type and leaves make sense."""
     return structure._local if isinstance(structure, Sharded) else structure
 
 
@@ -68,36 +68,59 @@ def _distribute(
     function: Function, arguments: dict[str, Any], patterns: dict[str, str], result: str
 ) -> Any:
     found, tree = jax.tree.flatten_with_path(arguments, is_leaf=lambda x: isinstance(x, Sharded))
-    leaves = [leaf for _, leaf in found]
-    names = [[key.key for key in path if hasattr(key, "key")][-1] for path, _ in found]
-    given = {
-        i: (name, leaves[i], patterns[name]) for i, name in enumerate(names) if name in patterns
-    }
-    types = [jax.typeof(leaves[i]) for i in given]
+    leaves, given = [leaf for _, leaf in found], {}
+    for place, (path, leaf) in enumerate(found):
+        if (name := [key.key for key in path if hasattr(key, "key")][-1]) in patterns:
+            given[place] = name, leaf, patterns[name]
     sharded = next((leaf for leaf in leaves if isinstance(leaf, Sharded)), None)
-    if sharded is None and not any(any(own.sharding.spec) for own in types):
+    if sharded is None and not any(any(jax.typeof(leaves[i]).sharding.spec) for i in given):
         return function(**arguments)
 
     operands, labels = labelled(list(given.values()), result, arguments.get("axis", 0))
-    for operand in operands:
-        _check_split(operand, sharded) if sharded else _check_unsplit(operand)
+    if sharded:
+        _check_split(operands, sharded)
+    else:
+        _check_unsplit(operands)
     splits = splits_of(operands, labels) | (dict.fromkeys(ROWS, sharded.axis) if sharded else {})
-    mesh = sharded.mesh if sharded else mesh_of(types)
+    return _on_each_device(
+        lambda leaves: function(**jax.tree.unflatten(tree, leaves)),
+        leaves,
+        dict(zip(given, operands, strict=True)),
+        sharded,
+        splits,
+        jax.P(*map(splits.get, labels)),
+    )
+
+
+def _on_each_device(
+    function: Function,
+    leaves: list[Any],
+    operands: dict[int, Operand],
+    sharded: Sharded | None,
+    splits: Splits,
+    result: jax.P,
+) -> Any:
+    """Calls ``function`` with each device's part of the leaves, of which some are ``operands``."""
+    mesh = sharded.mesh if sharded else mesh_of([jax.typeof(leaves[i]) for i in operands])
     # shard_map cannot close over arrays, so the unlabelled ones go in too.
     specs = {i: jax.P() for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
-    operand_at = dict(zip(given, operands, strict=True))
-    specs |= {i: spec_of(operand, splits) for i, operand in operand_at.items()}
-    arrays = {i: resharded(leaves[i], mesh, spec) for i, spec in specs.items()}
+    specs |= {i: spec_of(operand, splits) for i, operand in operands.items()}
+    in_specs = jax.P(splits.get("r")), specs
+    inputs = jax.tree.map(
+        lambda spec, tree: jax.tree.map(lambda x: resharded(x, mesh, spec), tree),
+        in_specs,
+        (sharded, {i: leaves[i] for i in specs}),
+    )
 
     def run(part: Any, arrays: dict[int, jax.Array]) -> Any:
-        arrays |= {i: _own_part(arrays[i], x, splits, part) for i, x in operand_at.items()}
-        own = (local(part) if x is sharded else arrays.get(i, x) for i, x in enumerate(leaves))
-        return function(**jax.tree.unflatten(tree, own))
+        arrays |= {i: _own_part(arrays[i], x, splits, part) for i, x in operands.items()}
+        return function(
+            [local(part) if x is sharded else arrays.get(i, x) for i, x in enumerate(leaves)]
+        )
 
     if not splits:
-        return run(None, arrays)
-    in_specs, out_specs = (jax.P(splits.get("r")), specs), jax.P(*map(splits.get, labels))
-    return jax.shard_map(run, mesh=mesh, in_specs=in_specs, out_specs=out_specs)(sharded, arrays)
+        return run(*inputs)
+    return jax.shard_map(run, mesh=mesh, in_specs=in_specs, out_specs=result)(*inputs)
 
 
 def _own_part(array: jax.Array, operand: Operand, splits: Splits, part: Any) -> jax.Array:
@@ -110,29 +133,39 @@ def _own_part(array: jax.Array, operand: Operand, splits: Splits, part: Any) -> 
     return part._with_halo(array) if part and "s" in operand.labels else array
 
 
-def _check_unsplit(operand: Operand) -> None:
-    if any(axes and label in ROWS for label, _, axes in operand.axes):
+def _check_unsplit(operands: list[Operand]) -> None:
+    for operand in operands:
+        if any(axes and label in ROWS for label, _, axes in operand.axes):
+            raise ValueError(
+                f"{_described(operand)}, which splits its rows, but their structure is whole. "
+                f"Gather {operand.name} with jax.sharding.reshard, or with unshard_nodes if a "
+                "graph laid it out. Operations on a Graph also take graph.shard(mesh, axis)."
+            )
+
+
+def _check_split(operands: list[Operand], sharded: Sharded) -> None:
+    if jax.sharding.get_abstract_mesh().manual_axes:
         raise ValueError(
-            f"{_described(operand)}, which splits its nodes or entries, but their structure is "
-            "whole. Use graph.shard(mesh, axis) with its shard_nodes and shard_edges, or gather "
-            f"{operand.name} with jax.sharding.reshard."
+            "A sharded graph splits its operations itself, so call them outside shard_map. Shard "
+            "heads or a batch over the mesh's other explicit axes."
         )
-
-
-def _check_split(operand: Operand, sharded: Sharded) -> None:
-    cure = f"Lay it out with graph.{'shard_edges' if 'e' in operand.labels else 'shard_nodes'}."
-    for label, size, axes in operand.axes:
-        is_row = label in ROWS
-        if is_row and size != sharded._rows(label) and not (operand.broadcasts and size == 1):
-            raise ValueError(
-                f"{operand.name} has shape {operand.array.shape}, but the sharded graph needs "
-                f"{sharded._rows(label)} rows, padding included. {cure}"
-            )
-        if axes not in (None, sharded.axis) if is_row else sharded.axis in mesh_axes([axes]):
-            raise ValueError(
-                f"{_described(operand)}, but the graph splits rows, and only rows, over "
-                f"{sharded.axis!r}. {cure}"
-            )
+    for operand in operands:
+        cure = f"Lay it out with graph.shard_{'edges' if 'e' in operand.labels else 'nodes'}."
+        for label, size, axes in operand.axes:
+            if label not in ROWS:
+                is_misplaced = sharded.axis in mesh_axes([axes])
+            elif size == sharded._rows(label) or (operand.broadcasts and size == 1):
+                is_misplaced = axes not in (None, sharded.axis)
+            else:
+                raise ValueError(
+                    f"{operand.name} has shape {operand.array.shape}, but the sharded graph needs "
+                    f"{sharded._rows(label)} rows, padding included. {cure}"
+                )
+            if is_misplaced:
+                raise ValueError(
+                    f"{_described(operand)}, but the graph splits rows, and only rows, over "
+                    f"{sharded.axis!r}. {cure}"
+                )
 
 
 def _described(operand: Operand) -> str:

@@ -80,16 +80,18 @@ class Graph:
         num_senders: int | None = None,
         num_receivers: int | None = None,
         mask: ArrayLike | None = None,
+        like: "ShardedGraph | None" = None,
     ) -> "ShardedGraph":
         """A sharded graph, from any share of its edges in each process. All must call it.
 
         Arguments are as in ``from_edges``, with the whole graph's node numbers. Each device gets a
         range of those numbers. The edges' order is that of the processes' shares, end to end.
+        ``like`` is as in ``shard``.
         """
         from jax_sparsered._sharding.building import from_local_edges
 
         counts = num_nodes, num_senders, num_receivers
-        return from_local_edges(mesh, axis, senders, receivers, mask, *counts)
+        return from_local_edges(mesh, axis, like, senders, receivers, mask, *counts)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -141,15 +143,20 @@ class Graph:
 
         return planned(self)
 
-    def shard(self, mesh: jax.sharding.Mesh, axis: str) -> "ShardedGraph":
+    def shard(
+        self, mesh: jax.sharding.Mesh, axis: str, *, like: "ShardedGraph | None" = None
+    ) -> "ShardedGraph":
         """Gives each device along ``axis`` some receivers and their edges. Call it outside ``jit``.
 
         Devices get equally many edges, and nodes are ordered to need few senders from others. It
         drops a plan: call ``plan`` on the result.
+
+        Sharded features belong to one layout of the nodes. For two graphs to share them, pass the
+        first as ``like``: the second then takes its layout, whatever that does to the balance.
         """
         from jax_sparsered._sharding.building import shard
 
-        return shard(self, mesh, axis)
+        return shard(self, mesh, axis, like)
 
     def with_self_loops(self) -> "Graph":
         """Adds node i's loop as edge ``num_edges + i``, and masks the loops that were there."""

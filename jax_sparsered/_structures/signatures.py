@@ -8,7 +8,9 @@ An operation labels the axes of its operands and of its result, much as ``einsum
     a letter  One axis, which an operand with too few lacks.
     =         The whole label of an operand that broadcasts to the result.
 
-Other axes than rows stay sharded if the result has them, and are gathered if not.
+Other axes than rows stay sharded if the result has them, and are gathered if not. For example,
+``"r...f"`` labels ``[nodes, 2, 4, 16]`` as ``["r", 0, 1, "f"]``, and a result ``"e..."`` as
+``["e", 0, 1]``.
 """
 
 from collections.abc import Sequence
@@ -53,7 +55,8 @@ def labelled(
 
     own = [moved(spelled(pattern, array.ndim)) for _, array, pattern in given]
     seen = {*result[:1], *(label for labels in own for label in labels)}
-    out = moved([label for label in spelled(result, len(seen) + len(result)) if label in seen])
+    most_axes = len(seen) + len(result)  # of which the result has those that some operand has
+    out = moved([label for label in spelled(result, most_axes) if label in seen])
     return [
         Operand(name, array, out[len(out) - array.ndim :], True)
         if pattern == "="
