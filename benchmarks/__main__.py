@@ -31,6 +31,7 @@ from benchmarks import (
     training,
     workloads,
 )
+from benchmarks.api import suite
 from benchmarks.cases import Trial
 from benchmarks.measure import construction_ms, copy_bytes_per_ms, dispatch_ms, measure
 from benchmarks.results import Row
@@ -48,6 +49,7 @@ MODES = {
     "relations": ("segment_matmul and rgcn", relations.CHOICES),
     "plans": ("planned graphs", plans.CHOICES),
     "sharding": ("sharded graphs", sharding.CHOICES),
+    "api": ("every public function and layer", suite.CHOICES),
 }
 
 Tables = dict[str, list[Trial]]  # by heading; they compile together
@@ -88,12 +90,14 @@ def parse_options() -> argparse.Namespace:
             metavar="NAME",
             help=f"time {subject} instead: any of {', '.join(choices)} (default: all)",
         )
+    parser.add_argument("--only", default="", help="with --api, a part of the calls' names")
     parser.add_argument("--output", type=pathlib.Path, default=pathlib.Path("benchmark-results"))
     options = parser.parse_args()
     if options.training is not None and not all(map(importlib.util.find_spec, ("flax", "optax"))):
         parser.error("--training needs Flax and Optax: pip install '.[examples]'")
-    if options.blocks is not None and options.files:
-        parser.error("--blocks draws its own matrices, and takes no files")
+    for mode in ("blocks", "api"):
+        if getattr(options, mode) is not None and options.files:
+            parser.error(f"--{mode} draws its own matrices, and takes no files")
     if options.sharding is not None:
         jax.config.update("jax_num_cpu_devices", max(shard_splits.DEVICE_COUNTS))
         if options.generated is None:
@@ -173,6 +177,8 @@ def all_tables(options: argparse.Namespace, build_ms: dict[str, float]) -> Itera
         return iter([plans.tables(options.plans, options.files, options.generated, options.scale)])
     if options.sharding is not None:
         return sharding_tables(options)
+    if options.api is not None:
+        return suite.tables(options.api, options.only, options.scale)
     return product_tables(options, build_ms)
 
 
@@ -190,7 +196,9 @@ def main() -> None:
     setting = {"device": device, "jax": jax.__version__, "build": sparsered.build_info()}
     setting |= {"scale": options.scale, "dispatch_ms": dispatch, "build_ms": build_ms}
     for tables in all_tables(options, build_ms):
-        results = measure(list(tables.values()), clock, bytes_per_ms)
+        # An eager call's cost is mostly Python's, which kernel times would leave out.
+        is_eager = any(title.startswith("eager") for title in tables)
+        results = measure(list(tables.values()), WallClock() if is_eager else clock, bytes_per_ms)
         for title, measured in zip(tables, results, strict=True):
             print(f"\n{title} (after {time.perf_counter() - start:.0f} s)")
             print(*report.table(measured), sep="\n", flush=True)
@@ -211,7 +219,8 @@ def main() -> None:
         for target in module.TARGETS
         if target.platform == platform and not options.sweep
     ]
-    print("", *report.summary(rows, targets), *shard_estimate.report(rows, device), sep="\n")
+    summary = report.summary(rows, targets) if options.api is None else suite.verdicts(rows)
+    print("", *summary, *shard_estimate.report(rows, device), sep="\n")
     title = f"Speed-up over the best peer on {device}"
     if not chart.draw(rows, title, options.output / "chart.png"):
         print("No chart: it needs matplotlib and a peer that ran.")

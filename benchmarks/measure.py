@@ -159,7 +159,7 @@ def _compete(
         first_ms = (time.perf_counter() - start) * 1e3
         outcome = Outcome(temporary_bytes=run.temporary_bytes)
         if expected:
-            pairs = zip(run.arrays(out), expected, strict=True)
+            pairs = zip(run.arrays(out)[: len(expected)], expected, strict=True)
             differences = [difference(*pair) for pair in pairs]
             outcome.difference = max(math.inf if math.isnan(x) else x for x in differences)
         else:

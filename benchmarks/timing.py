@@ -36,8 +36,9 @@ class WallClock:
         yield self._times
 
     def time(self, run: Run, rough_ms: float) -> None:
-        time.sleep(0.05)  # lets the previous contender's threads stop spinning
-        calls = min(max(round(200 / rough_ms), 3), 100)
+        on_cpu = jax.default_backend() == "cpu"
+        time.sleep(0.05 * on_cpu)  # lets the previous contender's threads stop spinning
+        calls = min(max(round((200 if on_cpu else 20) / rough_ms), 3), 100)
         self._times.append(statistics.median(wall_ms(run) for _ in range(calls)))
 
 
