@@ -90,7 +90,7 @@ def parse_options() -> argparse.Namespace:
             metavar="NAME",
             help=f"time {subject} instead: any of {', '.join(choices)} (default: all)",
         )
-    parser.add_argument("--only", default="", help="with --api, a part of the calls' names")
+    parser.add_argument("--only", default="", help="with --api, a pattern for the calls' names")
     parser.add_argument("--output", type=pathlib.Path, default=pathlib.Path("benchmark-results"))
     options = parser.parse_args()
     if options.training is not None and not all(map(importlib.util.find_spec, ("flax", "optax"))):

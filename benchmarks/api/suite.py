@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ def tables(chosen: Sequence[str], only: str, scale: float) -> Iterator[dict[str,
         size = SIZES[group] if group == "small" else _scaled(SIZES[group], scale)
         fixed, reals = draw(size)
         stacks = {name: jnp.stack([x] * _BATCH) for name, x in reals.items()}
-        calls = {name: call for name, call in _calls(size, fixed).items() if only in name}
+        calls = {name: call for name, call in _calls(size, fixed).items() if re.search(only, name)}
         for together in (set(modes) - {"eager"}, set(modes) & {"eager"}):
             yield {
                 f"{mode}, {size}": [
