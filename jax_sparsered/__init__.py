@@ -18,6 +18,9 @@ from jax_sparsered._ops.segments import (
     segment_softmax,
 )
 from jax_sparsered._sharding.graph import ShardedGraph
+from jax_sparsered._storing.exporting import export_checks
+from jax_sparsered._storing.pickling import _from_leaves  # noqa: F401 (pickles name it)
+from jax_sparsered._storing.trees import from_stored, to_stored
 from jax_sparsered._structures.batching import batch
 from jax_sparsered._structures.graph import Graph
 from jax_sparsered._structures.padding import pad
@@ -41,6 +44,8 @@ __all__ = [
     "dot_attention",
     "edge_softmax",
     "ellmm",
+    "export_checks",
+    "from_stored",
     "fused_scatter_reduce",
     "gat_attention",
     "gather",
@@ -57,4 +62,5 @@ __all__ = [
     "segment_reduce",
     "segment_softmax",
     "spmm",
+    "to_stored",
 ]

@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import pathlib
+import re
 from types import ModuleType
 from typing import Any
 
@@ -21,7 +22,16 @@ _REBUILD = "To get them, run `SPARSERED_CUDA=ON pip install --force-reinstall --
 
 
 def target_name(engine: str) -> str:
-    return f"sparsered_{engine}"
+    """It names the release, so that a program exported by another finds no kernel to misuse."""
+    return f"sparsered_{engine}_v{re.sub(r'[^0-9a-z]', '_', __version__)}"
+
+
+def check_release(what: str, release: str) -> None:
+    if release != __version__:
+        raise ValueError(
+            f"{what} was made by jax_sparsered {release} and needs that release, but this is "
+            f"{__version__}. Make it again, or install jax_sparsered=={release}."
+        )
 
 
 def _register(module: ModuleType, platform: str) -> None:
@@ -51,6 +61,11 @@ def backend(platform: str) -> ModuleType:
     if _cuda is None:
         raise RuntimeError(f"jax_sparsered cannot run on this GPU. {_why_no_cuda}")
     return _cuda
+
+
+def target_names() -> list[str]:
+    """Those of both back ends: some engines are CUDA's alone."""
+    return sorted(map(target_name, {*cpu.targets, *(_cuda.targets if _cuda else ())}))
 
 
 def _why_cuda_is_not_live() -> str | None:

@@ -35,6 +35,7 @@ from benchmarks.cases import Trial, jitted
 from benchmarks.peers import pyg
 from benchmarks.results import UNPLANNED, Outcome, PlanCost, Row
 from benchmarks.workloads import Target
+from tests.optional import nnx_or_skip
 from tests.reference import run_python
 from tests.sharding import make_mesh
 
@@ -173,6 +174,7 @@ def test_a_contender_that_cannot_fit_is_reported_and_not_run(small_suite, monkey
 
 
 def test_every_model_takes_the_same_step_as_its_peers(small_suite):
+    nnx_or_skip()
     rows = measured(training.trials_on(random_matrix(20, 20)))
     assert [each.variant or each.workload for each in rows] == [*training.MODELS, "sampled step"]
     assert_every_peer_agrees(rows)

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.optional import nnx_or_skip
 from tests.reference import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -16,7 +17,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("page", [name for name, program in PROGRAMS.items() if program])
 def test_examples_run(page):
     if "flax" in PROGRAMS[page]:
-        pytest.importorskip("flax.nnx")
+        nnx_or_skip()
     if "jraph" in PROGRAMS[page]:
         pytest.importorskip("jraph")
     done = run_python("-c", PROGRAMS[page], check=False)

@@ -11,9 +11,10 @@ import pytest
 import scipy.sparse
 
 import jax_sparsered as sparsered
+from tests.optional import nnx_or_skip
 from tests.reference import ROOT, run_python
 
-nnx = pytest.importorskip("flax.nnx")
+nnx = nnx_or_skip()
 sys.path.insert(0, str(ROOT / "examples"))  # as Python does for a script
 
 import citations  # noqa: E402

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import jax_sparsered as sparsered
+from tests.optional import nnx_or_skip
 from tests.reference import edges_with_lengths, exact, normal
 
-nnx = pytest.importorskip("flax.nnx")
+nnx = nnx_or_skip()
 
 from jax_sparsered.nn import GCNConv  # noqa: E402
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import jax_sparsered as sparsered
+from tests.optional import nnx_or_skip
 
-nnx = pytest.importorskip("flax.nnx")
+nnx = nnx_or_skip()
 
 from jax_sparsered import nn  # noqa: E402
 from tests.test_layers import ATTENTION  # noqa: E402

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests.optional import nnx_or_skip
 from tests.reference import Edges, edges_with_lengths, normal, shuffled
 from tests.relations import with_types
 
-nnx = pytest.importorskip("flax.nnx")
+nnx = nnx_or_skip()
 
 import optax  # noqa: E402
 

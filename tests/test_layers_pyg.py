@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 import jax_sparsered as sparsered
+from tests.optional import nnx_or_skip
 from tests.reference import Edges, edges_with_lengths, normal, shuffled
 from tests.relations import with_types
 
-nnx = pytest.importorskip("flax.nnx")
+nnx = nnx_or_skip()
 pyg = pytest.importorskip("torch_geometric.nn")
 
 import torch  # noqa: E402

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import jax_sparsered as sparsered
+from tests.optional import nnx_or_skip
 from tests.reference import ROOT, edges_with_lengths, normal
 
-nnx = pytest.importorskip("flax.nnx")
+nnx = nnx_or_skip()
 
 from jax_sparsered import nn  # noqa: E402
 from tests.test_layers import PNA, assert_trees_close, build, call  # noqa: E402

@@ -4,9 +4,10 @@ import jax
 import numpy as np
 import pytest
 
+from tests.optional import nnx_or_skip
 from tests.test_processes import run_script, run_two_processes
 
-pytest.importorskip("flax.nnx")
+nnx_or_skip()
 
 SCRIPT, EPOCHS = "examples/train_sharded.py", 20
 COMMAND = (SCRIPT, "--epochs", EPOCHS)

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType
 
+from tests.optional import nnx_or_skip
 from tests.sharding import assert_same, collectives, make_mesh, normal, place, random_graph
 
-nnx = pytest.importorskip("flax.nnx")
+nnx = nnx_or_skip()
 nn = pytest.importorskip("jax_sparsered.nn")
 
 PNA = {"aggregators": ("mean", "max", "std"), "scalers": "amplification", "deg": [1, 2, 3]}

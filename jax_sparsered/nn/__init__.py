@@ -12,12 +12,23 @@ None adds self-loops. These arguments mean what they mean in ``nnx.Linear``:
     rngs: The source of the initial parameters, and of dropout.
 """
 
+import importlib.metadata
 import importlib.util
 
 if importlib.util.find_spec("flax") is None:
     raise ModuleNotFoundError(
         "jax_sparsered.nn needs Flax. Install the extra: `pip install '.[nn]'`.", name="flax"
     )
+
+try:
+    importlib.import_module("flax.nnx")
+except Exception as error:  # Flax uses parts of JAX that change, and may fail in any way
+    raise ImportError(
+        f"jax_sparsered.nn needs Flax, but flax {importlib.metadata.version('flax')} does not "
+        f"import on jax {importlib.metadata.version('jax')} ({type(error).__name__}: {error}). "
+        "Upgrade Flax, or let the extra choose a pair that works: `pip install '.[nn]'`.",
+        name="flax",
+    ) from error
 
 from jax_sparsered.nn._gat import GATConv
 from jax_sparsered.nn._gatv2 import GATv2Conv
