@@ -90,7 +90,7 @@ def _run(function: Callable[..., Any], mode: str, arrays: Any, case: tuple[Input
 
     def backward(fixed: Inputs, reals: Inputs) -> Any:
         out, pull_back = jax.vjp(functools.partial(forward, fixed), reals)
-        return out, pull_back(out)
+        return out, pull_back(jax.lax.optimization_barrier(out))  # as if it came from a loss
 
     step = {"jit": forward, "grad": backward, "vmap": jax.vmap(forward, (None, 0))}[mode]
     run = jitted(step, fixed, reals)

@@ -72,7 +72,7 @@ void sample(const Backend& backend, const Call& call) {
 inline GroupShape group_shape(const Buffer& offsets, int64_t entries) {
   const GroupShape shape{extent(offsets, 0), extent(offsets, 1) - 1, entries,
                          is_wide(offsets.element_type(), entries)};
-  require(shape.segments <= kMaxSegments, "too many segments");
+  require(shape.wide_indices || shape.segments <= kMaxSegments, "too many segments");
   return shape;
 }
 
@@ -93,6 +93,7 @@ void starts(const Backend& backend, const Call& call) {
 template <class Backend>
 void group(const Backend& backend, const Call& call) {
   const auto [s, ids, offsets] = starts_args(call);
+  require(s.segments <= kMaxSegments, "too many segments");
   const GroupArgs args{s, ids, offsets,
                        result(call.out(1), call.in(0).element_type(), s.batch, {s.entries})};
   backend.run(args, call.scratch(Backend::group_scratch_bytes(s)));

@@ -1,5 +1,7 @@
 """The products and conversions that CSR, BSR and ELL share."""
 
+import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -109,17 +111,17 @@ class Matrix(Storage):
         return jnp.moveaxis(self.T @ jnp.moveaxis(x, -1, 0), 0, -1)
 
     def __mul__(self, scalar: ArrayLike) -> Self:
-        if isinstance(scalar, Matrix) or np.ndim(scalar) != 0:
-            raise TypeError(
-                "A sparse matrix's * takes only a scalar. Use @ for a matrix product, or "
-                "a.with_data(a.data * values) to scale entries."
-            )
-        # NaN in padding must not reach the scalar's gradient.
-        return self._with(products.cleared(*self._parts) * scalar)
+        """The matrix times a scalar."""
+        return self._scaled(operator.mul, scalar)
 
     __rmul__ = __mul__
 
+    def __truediv__(self, scalar: ArrayLike) -> Self:
+        """The matrix divided by a scalar."""
+        return self._scaled(operator.truediv, scalar)
+
     def __neg__(self) -> Self:
+        """The matrix with its values negated."""
         return self._with(-self._data)
 
     @classmethod
@@ -127,6 +129,16 @@ class Matrix(Storage):
         """The surveyed matrix, with a capacity or a width of ``size``."""
         constructor: Any = cls
         return constructor(compressed_rows(survey, size), survey.layout.shape)
+
+    def _scaled(self, operation: Callable[..., jax.Array], scalar: ArrayLike) -> Self:
+        if isinstance(scalar, Matrix) or np.ndim(scalar) != 0:
+            raise TypeError(
+                "A sparse matrix's * and / take only a scalar. Use @ for a matrix product, or "
+                "a.with_data(a.data * values) to scale entries."
+            )
+        # NaN in padding must not reach the gradient of a traced scalar.
+        data = self._data if checks.is_concrete(scalar) else products.cleared(*self._parts)
+        return self._with(operation(data, scalar))
 
     def _entries(self) -> Entries:
         graph, data, (shape, block, is_view) = self._parts

@@ -1,5 +1,6 @@
 """The ``precision`` argument of dense products."""
 
+import functools
 from typing import Any
 
 import jax
@@ -20,8 +21,14 @@ _LOWERED_PRESETS = (
 def is_lowered(precision: jax.lax.PrecisionLike) -> bool:
     """Whether ``precision``, or else ``jax.default_matmul_precision``, lets float32 be TF32."""
     config: Any = jax.config  # whose attributes older versions do not declare
-    if precision is None and config.jax_default_matmul_precision is None:
+    default = config.jax_default_matmul_precision
+    if precision is None and default is None:
         return False
+    return _is_lowered(tuple(precision) if isinstance(precision, list) else precision, default)
+
+
+@functools.cache
+def _is_lowered(precision: Any, _default: str | None) -> bool:
     # JAX has no public way to check and resolve it but its own product.
     product = jax.make_jaxpr(lambda x: jnp.dot(x, x, precision=precision))
     resolved = product(jax.ShapeDtypeStruct((1,), jnp.float32)).eqns[0].params["precision"]

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jax_sparsered._ops import atomics
 from jax_sparsered._ops.arguments import as_axis
 from jax_sparsered._ops.reducers import ARGS, Reduce, Reduced, Reductions
 from jax_sparsered._ops.segments import check_initial, reduce_rows, with_initial
@@ -25,9 +26,6 @@ from jax_sparsered._structures.segments import (
     segments_from_sorted_ids,
     side_of,
 )
-
-# Up to this size of a row, atomic additions beat a sort.
-_MAX_ATOMIC_BYTES = 64
 
 
 class _Options(NamedTuple):
@@ -60,8 +58,8 @@ def scatter_reduce(
         num_segments: The result's length along ``axis``.
         reduce: As in ``segment_reduce``, and so are ``axis``, ``fill_value`` and ``initial``.
         indices_are_sorted: Promises that ids in range never fall along ``axis``, and saves a sort.
-        deterministic: If false, a sum of narrow rows may use atomic additions. They are
-            faster, but round differently on each run.
+        deterministic: If false, sum, mean, min and max of narrow rows may use atomics. They are
+            faster, but their sums round differently on each run.
     """
     data = as_operand("data", data)
     initial = None if initial is None else as_operand("initial", initial)
@@ -131,7 +129,7 @@ def _scatter_reduce(
     options: _Options,
     axis: int,
 ) -> Reduced:
-    reductions, num_segments, is_sorted, _ = options
+    reductions, num_segments, is_sorted, deterministic = options
     # XLA would otherwise spend many seconds folding operations on constant ids.
     index = _narrowed(jax.lax.optimization_barrier(index), num_segments)
     length, shape = data.shape[axis], (*data.shape[:axis], num_segments, *data.shape[axis + 1 :])
@@ -150,10 +148,16 @@ def _scatter_reduce(
     def restored(flat: jax.Array, trailing: tuple[int, ...] = trailing) -> jax.Array:
         return jnp.moveaxis(reshaped(flat, *grid, *trailing), place, axis)
 
-    if initial is None and fill_value is None and _prefers_atomics(rows, options):
-        sums = jnp.zeros((size, *trailing), rows.dtype).at[ids]
-        out = restored(sums.add(rows, mode="drop", wrap_negative_indices=False))
-        return (out,) if reductions.is_tuple else out
+    def finished(results: list[jax.Array], lengths: jax.Array) -> Reduced:
+        lengths = restored(lengths, (1,) * len(trailing))
+        return reductions.finish(list(map(restored, results)), lengths, fill_value)
+
+    if (
+        initial is None
+        and not (deterministic or is_sorted)
+        and atomics.suits(rows, reductions.names)
+    ):
+        return finished(*atomics.scatter(rows, ids, size, reductions.names))
     if initial is not None:
         initial = reshaped(jnp.moveaxis(initial, axis, place), size, *trailing)
         rows, segments = with_initial(rows, ids, initial)
@@ -169,8 +173,7 @@ def _scatter_reduce(
     for i, name in enumerate(reductions.names):
         if name in ARGS and index.ndim > 1 and index.size > 0:
             results[i] = jnp.where(results[i] < 0, -1, results[i] // stride % length)
-    lengths = restored(segments.lengths, (1,) * len(trailing))
-    return reductions.finish([restored(result) for result in results], lengths, fill_value)
+    return finished(results, segments.lengths)
 
 
 def _flat_ids(index: jax.Array, grid: tuple[int, ...], axis: int) -> jax.Array:
@@ -181,12 +184,3 @@ def _flat_ids(index: jax.Array, grid: tuple[int, ...], axis: int) -> jax.Array:
     coordinates[axis] = ids = clear_absent(index, grid[axis])
     flat = sum(each * math.prod(grid[i + 1 :]) for i, each in enumerate(coordinates))
     return jnp.where(ids >= 0, flat, -1).ravel()
-
-
-def _prefers_atomics(rows: jax.Array, options: _Options) -> bool:
-    return (
-        not (options.deterministic or options.indices_are_sorted)
-        and options.reductions.names == ("sum",)
-        and rows.dtype in (jnp.float32, jnp.float64)
-        and math.prod(rows.shape[1:]) * rows.dtype.itemsize <= _MAX_ATOMIC_BYTES
-    )

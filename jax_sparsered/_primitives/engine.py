@@ -118,7 +118,7 @@ def define_primitive(
         launch: Takes a compiled module, the results' types, the operands and the parameters, and
             calls the kernel. Its arrays have exactly one batch axis.
     """
-    primitive = Primitive(_native.target_name(engine))
+    primitive = Primitive(f"sparsered_{engine}")
     primitive.multiple_results = True
 
     def results_of(operands: Sequence[Any], params: dict[str, Any]) -> Sequence[Result]:

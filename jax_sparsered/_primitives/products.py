@@ -21,7 +21,7 @@ from jax_sparsered._primitives.engine import (
 )
 from jax_sparsered._primitives.multilinear import define_multilinear
 from jax_sparsered._primitives.panels import fold_panels, useful_panels
-from jax_sparsered._primitives.pattern import Messages, Pattern, Side
+from jax_sparsered._primitives.pattern import Messages, Pattern
 from jax_sparsered._primitives.row_order import ByColumn, ByRow, call_on_side
 from jax_sparsered._primitives.segmentwise import gather
 
@@ -54,32 +54,23 @@ def _sample_elementwise(pattern: Pattern, right: jax.Array, left: jax.Array) -> 
     return (gather(pattern.rows, left) * gather(pattern.columns, right))[..., 0]
 
 
-def _is_elementwise(rows: Side, gathered: jax.Array) -> bool:
-    """The kernels' vectors run along a head's features, so these would be one number wide."""
-    heads, features = gathered.shape[2:]
-    return features == 1 and heads > 1 and rows.ids.shape[1] <= MAX_INT32_ENTRIES
-
-
 def _launch_fold(
     module: ModuleType, results: Sequence[jax.ShapeDtypeStruct], *leaves: jax.Array, tree: PyTreeDef
 ) -> Sequence[jax.Array]:
     (rows, _), x, values = tree.unflatten(leaves)
-    if _is_elementwise(rows, x):
+    # The kernels' vectors run along a head's features, so these would be one number wide.
+    if x.shape[3] == 1 and x.shape[2] > 1 and rows.ids.shape[1] <= MAX_INT32_ENTRIES:
         return [over_batch(_fold_elementwise, *leaves, tree=tree)]
     if panels := useful_panels(module, rows, x, values):
         return fold_panels(panels, results[0], x, values)
-    scratch_bytes = module.fold_scratch_bytes(kernel_sizes(results[0].shape[0], rows, x))
-    operands, out = [ByColumn(x), values], [ByRow(results[0])]
-    return call_on_side(
-        module, "fold", rows, operands, out, scratch_bytes, needs_positions=values is not None
-    )
+    return summary.launch_fold(module, results, rows, ByColumn(x), values)
 
 
 def _launch_sample(
     module: ModuleType, results: Sequence[jax.ShapeDtypeStruct], *leaves: jax.Array, tree: PyTreeDef
 ) -> Sequence[jax.Array]:
     (rows, _), right, left = tree.unflatten(leaves)
-    if _is_elementwise(rows, right):
+    if right.shape[3] == 1:
         return [over_batch(_sample_elementwise, *leaves, tree=tree)]
     scratch_bytes = module.sample_scratch_bytes(kernel_sizes(results[0].shape[0], rows, right))
     operands = [ByColumn(right), ByRow(left)]

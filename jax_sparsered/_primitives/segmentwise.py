@@ -6,6 +6,7 @@ Neither uses atomics, as the transpose of JAX's own gather does.
 import functools
 import math
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -14,7 +15,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad
 from jax.tree_util import PyTreeDef
 
+from jax_sparsered import _native
 from jax_sparsered._primitives.engine import (
+    MAX_INT32_ENTRIES,
     Result,
     accumulator,
     apply,
@@ -42,6 +45,32 @@ def cleared(side: Side, data: jax.Array, fill_value: float = 0) -> jax.Array:
     """A real array with ``fill_value`` in its absent entries."""
     present = (side.ids >= 0) & (side.ids < len(side.lengths))
     return jnp.where(jnp.expand_dims(present, tuple(range(1, data.ndim))), data, fill_value)
+
+
+def _launch_gather(
+    module: ModuleType, results: Any, *leaves: jax.Array, tree: PyTreeDef
+) -> list[jax.Array]:
+    side, x = tree.unflatten(leaves)
+    (batch, entries, *trailing), segments = results[0].shape, x.shape[1]
+    if side.is_dense:
+        return [jnp.broadcast_to(jnp.repeat(x, entries // segments, axis=1), results[0].shape)]
+    if (
+        module is not _native.cpu
+        or segments > entries
+        or batch * (segments + 1) > MAX_INT32_ENTRIES
+    ):
+        return [over_batch(lambda side, x: take(x, side.ids), *leaves, tree=tree)]
+    # On the CPU, XLA would make a pass over the result to clear rows, and one to move the batch.
+    ids = jax.lax.optimization_barrier(side.ids)
+    firsts = jnp.arange(len(x), dtype=ids.dtype)[:, None] * (segments + 1)
+    rows = firsts + jnp.where((ids >= 0) & (ids < segments), ids, segments)
+    table = jnp.concatenate([x, jnp.zeros_like(x[:, :1])], axis=1).reshape(-1, *trailing)
+    found = table.at[rows.ravel()].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return [found.reshape(results[0].shape)]
+
+
+def _launch_total(_module: Any, _results: Any, *leaves: jax.Array, tree: PyTreeDef) -> list[Any]:
+    return [over_batch(_add_up, *leaves, tree=tree)]
 
 
 def _add_up(side: Side, data: jax.Array) -> jax.Array:
@@ -72,12 +101,9 @@ def _transpose(
 def _define(
     name: str,
     describe: Callable[[Side, Any], Result],
-    run: Callable[..., jax.Array],
+    launch: Callable[..., list[jax.Array]],
     opposite: Callable[..., jax.Array],
 ) -> Primitive:
-    def launch(_module: Any, _results: Any, *leaves: jax.Array, tree: PyTreeDef) -> list[jax.Array]:
-        return [over_batch(run, *leaves, tree=tree)]
-
     primitive = define_primitive(name, lambda *x, tree: [describe(*tree.unflatten(x))], launch)
     ad.primitive_jvps[primitive] = functools.partial(_jvp, primitive)
     ad.primitive_transposes[primitive] = functools.partial(_transpose, opposite)
@@ -87,12 +113,12 @@ def _define(
 _gather_p = _define(
     "gather",
     lambda side, x: Result(side.ids.shape + x.shape[1:], x.dtype),
-    lambda side, x: take(x, side.ids),
+    _launch_gather,
     total,
 )
 _total_p = _define(
     "total",
     lambda side, x: Result(side.lengths.shape + x.shape[1:], accumulator(x.dtype)),
-    _add_up,
+    _launch_total,
     gather,
 )

@@ -15,6 +15,8 @@ from jax_sparsered._primitives.segmentwise import cleared, gather, total
 from jax_sparsered._primitives.summary import check_limits, summarize
 from jax_sparsered._primitives.terms import Term, weigh
 
+_CPU_LANES = 16
+
 
 def softmax_term(statistics: dict[str, jax.Array], scale: jax.Array | float) -> Term:
     """``scale`` times the softmax, which is 0 where all is -inf and NaN beside +inf."""
@@ -31,8 +33,21 @@ def softmax(side: Side, logits: jax.Array) -> jax.Array:
 
 def _run(side: Side, logits: jax.Array) -> list[jax.Array]:
     messages = Messages(side, None, logits)
-    statistics = summarize(messages, "none", ["shift", "exp_sum"])
+    on_cpu = _in_two_passes if logits.shape[2] < _CPU_LANES else _in_one_pass
+    statistics = jax.lax.platform_dependent(messages, cpu=on_cpu, default=_in_one_pass)
     return [weigh(messages, "none", [softmax_term(statistics, 1)])]
+
+
+def _in_one_pass(messages: Messages) -> dict[str, jax.Array]:
+    return summarize(messages, "none", ["shift", "exp_sum"])
+
+
+def _in_two_passes(messages: Messages) -> dict[str, jax.Array]:
+    """Whole vectors of exponentials then run across the entries."""
+    shift = summarize(messages, "none", ["max"])["max"]
+    term = softmax_term({"shift": shift, "exp_sum": jnp.ones_like(shift)}, 1)
+    exponentials = weigh(messages._replace(x=messages.x.astype(shift.dtype)), "none", [term])
+    return {"shift": shift, "exp_sum": total(messages.rows, exponentials)}
 
 
 def _jvp(primals: Any, tangents: Any) -> tuple[list[jax.Array], list[jax.Array]]:

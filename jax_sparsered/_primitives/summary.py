@@ -21,7 +21,7 @@ from jax_sparsered._primitives.engine import (
     define_primitive,
     kernel_sizes,
 )
-from jax_sparsered._primitives.pattern import Messages
+from jax_sparsered._primitives.pattern import Messages, Side
 from jax_sparsered._primitives.row_order import ByColumn, ByRow, call_on_side
 
 _STATISTICS: list[str] = _native.cpu.statistics
@@ -87,6 +87,12 @@ def _launch(
         return call_kernel("dense", [x], results, scratch_bytes, statistics=bits)
     if per_entry:
         rows = dataclasses.replace(rows, columns=rows.ids if rows.order is None else rows.order)
+    is_plain_sum = (
+        names == ("sum",) and combine == "none" and x.dtype.name in ("float32", "float64")
+    )
+    # The CPU's products keep whole rows in registers, which pays where they are gathered.
+    if is_plain_sum and module is _native.cpu and not (per_entry and rows.order is None):
+        return launch_fold(module, results, rows, x if per_entry else ByColumn(x), None)
     return call_on_side(
         module,
         "summarize",
@@ -98,6 +104,21 @@ def _launch(
         statistics=bits,
         per_entry=per_entry,
         combine=module.combines.index(combine),
+    )
+
+
+def launch_fold(
+    module: ModuleType,
+    results: Sequence[jax.ShapeDtypeStruct],
+    rows: Side,
+    x: Any,
+    values: jax.Array | None,
+) -> Sequence[jax.Array]:
+    """The kernel for sums of products. ``x`` is marked as ``call_on_side`` takes it."""
+    sizes = kernel_sizes(results[0].shape[0], rows, x.array if isinstance(x, ByColumn) else x)
+    scratch_bytes, out = module.fold_scratch_bytes(sizes), [ByRow(results[0])]
+    return call_on_side(
+        module, "fold", rows, [x, values], out, scratch_bytes, needs_positions=values is not None
     )
 
 

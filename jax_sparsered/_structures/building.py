@@ -89,9 +89,3 @@ def run_lengths(*keys: Any) -> tuple[Any, Any]:
     changes = functools.reduce(xp.logical_or, (key[1:] != key[:-1] for key in keys))
     runs = running_sum(changes, keys[0].dtype)[:size]
     return xp.pad(changes, (1, 0), constant_values=True)[:size], xp.diff(starts(runs, size))[runs]
-
-
-def repeat(array: Any, counts: Any, total: int) -> Any:
-    if isinstance(array, np.ndarray):
-        return np.repeat(array, counts)
-    return jnp.repeat(array, counts, total_repeat_length=total)

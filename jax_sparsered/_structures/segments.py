@@ -15,7 +15,6 @@ from jax_sparsered._structures import checks
 from jax_sparsered._structures.building import (
     MAX_ENTRIES,
     build,
-    repeat,
     running_max,
     running_sum,
 )
@@ -181,10 +180,10 @@ def segments_from_ids(ids: Any, mask: Any = None, *, num_segments: int) -> Segme
 def segments_from_indptr(indptr: Any, *, size: int) -> Segments:
     xp = indptr.__array_namespace__()
     offsets = running_max(xp.clip(indptr, 0, size))
-    lengths = offsets[1:] - offsets[:-1]
-    labels = xp.pad(xp.arange(len(lengths), dtype=offsets.dtype), 1, constant_values=-1)
-    ids = repeat(labels, xp.concatenate([offsets[:1], lengths, size - offsets[-1:]]), size)
-    return _assemble(ids, lengths, offsets, None)
+    # An entry's segment is the first whose last entry is not before it.
+    ids, positions = starts(offsets[1:] - 1, size)[:size], xp.arange(size, dtype=offsets.dtype)
+    ids = xp.where((positions >= offsets[0]) & (positions < offsets[-1]), ids, -1)
+    return _assemble(ids, offsets[1:] - offsets[:-1], offsets, None)
 
 
 def segments_with_holes(ids: Any, offsets: Any) -> Segments:

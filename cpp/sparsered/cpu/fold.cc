@@ -13,6 +13,7 @@ namespace sparsered::cpu {
 namespace {
 
 constexpr int kMaxStripVectors = 8;
+constexpr int64_t kCachedBytes = 16 << 20;
 
 template <class T, template <class> class State>
 struct FoldTask {
@@ -125,12 +126,18 @@ struct FoldTask {
     const auto offset = [last](int v) { return v == kVectors - 1 ? last : v * kLanes; };
     const T* const x = args.x.of<T>(batch()) + begin;
     T* out = args.out_row<T>(batch(), tile.first_segment) + begin;
+    // Rows that come from memory are asked for earlier, and to their last cache line.
+    constexpr int kStripBytes = kVectors * kLanes * sizeof(T);
+    const bool is_large = args.shape.columns * width * int64_t{sizeof(T)} > kCachedBytes;
+    const int ahead =
+        is_large ? clamp(4096 / kStripBytes, kPrefetchDistance, kTilePadding) : kPrefetchDistance;
 
     const auto fold_run = [&](int first, int stop) __attribute__((always_inline)) {
       States states = States::identity();
       for (int i = first; i < stop; ++i) {
-        prefetch_row<kVectors * kLanes * sizeof(T)>(x, tile.columns[i + kPrefetchDistance],
-                                                    width * sizeof(T));
+        prefetch_row<kStripBytes>(x, tile.columns[i + ahead], width * sizeof(T));
+        if (is_large)
+          prefetch_row<1>(x + (end - begin - 1), tile.columns[i + ahead], width * sizeof(T));
         if (tile.columns[i] < 0) [[unlikely]]
           continue;
         const T* row = x + tile.columns[i] * width;

@@ -21,7 +21,9 @@ struct Summarize {
           per_entry_(args.per_entry) {}
 
     SPARSERED_INLINE void prefetch(Entry entry, const Piece& piece) const {
-      x_.prefetch(row_of(entry), piece.feature);
+      // Rows may start anywhere in a cache line, and even a short piece loads a whole vector.
+      if (piece.number == 0) x_.prefetch(row_of(entry), 0);
+      x_.prefetch(row_of(entry), piece.feature + kLanes - 1);
     }
 
     SPARSERED_INLINE bool is_plain(const Piece& piece) const {
