@@ -31,6 +31,7 @@ nav:
       - batches.md
       - plans.md
       - sharding.md
+      - storing.md
       - examples.md
   - Reference:
       - api.md
@@ -48,7 +49,7 @@ plugins:
         python:
           options:
             extensions: [docs/site/constructors.py]
-            filters: ["!^_", "!^tree_", "^__(call|matmul|rmatmul|mul|neg|version)__$"]
+            filters: ["!^_", "!^tree_", "^__(call|matmul|rmatmul|mul|truediv|neg|version)__$"]
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true

@@ -146,3 +146,11 @@ def test_a_matrix_on_the_host_still_converts():
     a = jax.device_get(CSR.from_dense(np.array([[1.0, 2.0]])))
     assert a.T.to_csr().todense().tolist() == [[1], [2]]
     assert a.to_bcsr().todense().tolist() == [[1, 2]]
+
+
+def test_division_by_a_scalar_and_no_sparse_product():
+    a = CSR(([2.0, np.nan, 6.0], [1, -1, 0], [0, 2, 3]), (2, 2))
+    np.testing.assert_array_equal((a / 2).todense(), [[0, 1], [3, 0]])
+    assert jax.grad(lambda scalar: (a / scalar).todense().sum())(2.0) == -2
+    with pytest.raises(TypeError, match="sparse matrices have no product"):
+        a @ a

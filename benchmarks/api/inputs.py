@@ -1,5 +1,6 @@
 """Named inputs. A call asks for them by the names of its parameters."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -21,6 +22,10 @@ class Size(NamedTuple):
     edges: int
     features: int
 
+    def scaled(self, scale: float) -> "Size":
+        nodes = max(int(self.nodes * scale) // BLOCK, 8) * BLOCK
+        return Size(nodes, max(int(self.edges * scale), 256), self.features)
+
 
 class Call(NamedTuple):
     """Two functions that give the same arrays, once ``view`` has made those of our result."""
@@ -31,8 +36,23 @@ class Call(NamedTuple):
     modes: tuple[str, ...] = ("eager", "jit", "grad", "vmap")
 
 
-def named(function: Callable[..., Any], inputs: Inputs) -> Inputs:
-    return {name: inputs[name] for name in inspect.signature(function).parameters}
+def split(function: Callable[..., Any], *pools: Inputs) -> list[Inputs]:
+    """What ``function`` takes from each pool."""
+    names = inspect.signature(function).parameters
+    return [{name: pool[name] for name in names if name in pool} for pool in pools]
+
+
+def step(function: Callable[..., Any], mode: str) -> Callable[[Inputs, Inputs], Any]:
+    """What to compile, as a function of the structures and the real arrays."""
+
+    def forward(fixed: Inputs, reals: Inputs) -> Any:
+        return function(**fixed, **reals)
+
+    def backward(fixed: Inputs, reals: Inputs) -> Any:
+        out, pull_back = jax.vjp(functools.partial(forward, fixed), reals)
+        return out, pull_back(jax.lax.optimization_barrier(out))  # as if it came from a loss
+
+    return {"jit": forward, "grad": backward, "vmap": jax.vmap(forward, (None, 0))}[mode]
 
 
 def draw(size: Size) -> tuple[Inputs, Inputs]:

@@ -9,12 +9,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from benchmarks.api import operations, structures
-from benchmarks.api.inputs import Call, Inputs, Size, draw, named
+from benchmarks.api import growth, operations, structures
+from benchmarks.api.inputs import Call, Inputs, Size, draw, split, step
 from benchmarks.cases import Run, Trial, jitted
 from benchmarks.results import Row
 
-MODES = ("jit", "grad", "vmap", "eager")
+MODES = ("jit", "grad", "vmap", "eager", "growth")
 SIZES = {"small": Size(3_000, 14_000, 24), "large": Size(240_000, 2_800_000, 40)}
 CHOICES = (*SIZES, *MODES)
 _BATCH, _PAR = 3, 1 / 1.05
@@ -24,11 +24,14 @@ def tables(chosen: Sequence[str], only: str, scale: float) -> Iterator[dict[str,
     """A size's compiled modes come together, and then its eager calls."""
     jax.config.update("jax_default_matmul_precision", "highest")  # as our layers have it
     modes = [mode for mode in MODES if mode in chosen] or MODES
-    for group in [name for name in SIZES if name in chosen] or SIZES:
-        size = SIZES[group] if group == "small" else _scaled(SIZES[group], scale)
-        fixed, reals = draw(size)
+    if "growth" in modes:
+        for line in growth.report(functools.partial(_prepared, only), SIZES["large"].scaled(scale)):
+            print(line, flush=True)
+    modes = [mode for mode in modes if mode != "growth"]
+    for group in [name for name in SIZES if name in chosen] or SIZES if modes else ():
+        size = SIZES[group] if group == "small" else SIZES[group].scaled(scale)
+        calls, fixed, reals = _prepared(only, size)
         stacks = {name: jnp.stack([x] * _BATCH) for name, x in reals.items()}
-        calls = {name: call for name, call in _calls(size, fixed).items() if re.search(only, name)}
         for together in (set(modes) - {"eager"}, set(modes) & {"eager"}):
             yield {
                 f"{mode}, {size}": [
@@ -51,20 +54,15 @@ def verdicts(rows: Sequence[Row]) -> Iterator[str]:
         yield f"  {ratio:.2f}x {row.workload}, {row.variant}, {row.group}: {row.ours.ms:.4f} ms"
 
 
-def _scaled(size: Size, scale: float) -> Size:
-    return size._replace(
-        nodes=max(int(size.nodes * scale) // 8, 8) * 8, edges=int(size.edges * scale)
-    )
-
-
-def _calls(size: Size, fixed: Inputs) -> dict[str, Call]:
+def _prepared(only: str, size: Size) -> tuple[dict[str, Call], Inputs, Inputs]:
+    fixed, reals = draw(size)
     calls = operations.reductions(size) | operations.on_graphs(size) | operations.on_matrices(size)
     calls |= structures.constructors(size) | structures.conversions(fixed)
     if importlib.util.find_spec("flax"):
         from benchmarks.api.layers import layers
 
         calls |= layers(fixed, size.features)
-    return calls
+    return {name: call for name, call in calls.items() if re.search(only, name)}, fixed, reals
 
 
 def _trial(name: str, call: Call, mode: str, group: str, size: Size, case: Any) -> Trial:
@@ -78,20 +76,11 @@ def _trial(name: str, call: Call, mode: str, group: str, size: Size, case: Any) 
 
 
 def _run(function: Callable[..., Any], mode: str, arrays: Any, case: tuple[Inputs, Inputs]) -> Run:
-    given = named(function, case[0] | case[1])
-    reals = {name: x for name, x in given.items() if name in case[1]}
-    fixed = {name: x for name, x in given.items() if name not in reals}
+    fixed, reals = split(function, *case)
+    given = fixed | reals
     if mode == "eager":
         jax.block_until_ready(function(**given))  # which compiles its steps, on this thread
         return Run(lambda: function(**given), jax.block_until_ready, arrays)
 
-    def forward(fixed: Inputs, reals: Inputs) -> Any:
-        return function(**fixed, **reals)
-
-    def backward(fixed: Inputs, reals: Inputs) -> Any:
-        out, pull_back = jax.vjp(functools.partial(forward, fixed), reals)
-        return out, pull_back(jax.lax.optimization_barrier(out))  # as if it came from a loss
-
-    step = {"jit": forward, "grad": backward, "vmap": jax.vmap(forward, (None, 0))}[mode]
-    run = jitted(step, fixed, reals)
+    run = jitted(step(function, mode), fixed, reals)
     return Run(run.call, run.wait, arrays, run.temporary_bytes)

@@ -50,9 +50,11 @@ class Matrix(Storage):
         return self._with(products.sample(self._graph, left, right, *options))
 
     def diagonal(self) -> jax.Array:
+        """The main diagonal, of length ``min(shape)``. Duplicates add up."""
         return dense.diagonal(*self._parts)
 
     def todense(self) -> jax.Array:
+        """The matrix as a dense array. Duplicates add up."""
         return dense.expand(*self._parts)
 
     def to_csr(self) -> "CSR":
@@ -93,15 +95,19 @@ class Matrix(Storage):
         return foreign.to_scipy(jax.device_get(self)._entries())
 
     def to_bcsr(self) -> "BCSR":
+        """A ``BCSR`` of scalar entries, in which padding has an index past the end."""
         return foreign.to_bcsr(compressed_rows(self._entries().survey(()), self.nnz), self.shape)
 
     def to_bcoo(self) -> "BCOO":
+        """A ``BCOO`` of scalar entries, in which padding has an index past the end."""
         return foreign.to_bcoo(self._entries().scalars())
 
     def __matmul__(self, x: ArrayLike) -> jax.Array:
+        """``a @ x`` contracts ``x``'s first axis."""
         return multiply(self, x, None)
 
     def __rmatmul__(self, x: ArrayLike) -> jax.Array:
+        """``x @ a`` contracts ``x``'s last axis."""
         x = as_operand("x", x)
         if x.shape[-1:] != self.shape[:1]:
             raise ValueError(
@@ -153,6 +159,10 @@ class Matrix(Storage):
 
 
 def multiply(a: Matrix, x: ArrayLike, precision: jax.lax.PrecisionLike) -> jax.Array:
+    if isinstance(x, Matrix):
+        raise TypeError(
+            "x must be a dense array, since sparse matrices have no product. Use x.todense()."
+        )
     return products.multiply(a.graph, a.data, as_operand("x", x), a._layout, is_lowered(precision))
 
 

@@ -24,6 +24,7 @@ class Storage:
 
     @property
     def data(self) -> jax.Array:
+        """The stored values, padding included. ``a.T`` has the same array as ``a``."""
         return self._data
 
     @property
@@ -43,6 +44,7 @@ class Storage:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns, in elements and not blocks."""
         return self._layout.shape
 
     @property
@@ -52,6 +54,7 @@ class Storage:
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of ``data``."""
         return self._data.dtype
 
     @property
@@ -71,6 +74,7 @@ class Storage:
         return self._with(data)
 
     def astype(self, dtype: DTypeLike) -> Self:
+        """The same structure, with its values cast to ``dtype``."""
         return self._with(self._data.astype(dtype))
 
     def plan(self) -> Self:

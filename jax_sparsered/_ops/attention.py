@@ -84,6 +84,9 @@ def gat_attention(
         edge_score: Shaped like ``bias``, but added before the LeakyReLU.
         negative_slope: The LeakyReLU's slope at and below 0.
         bias: As in ``dot_attention``, and so are ``dropout_rate`` and ``dropout_key``.
+
+    Returns:
+        ``[receivers, *heads, features]``.
     """
     optional = _given(edge_score=edge_score, bias=bias)
     arrays = _arrays(
@@ -115,6 +118,9 @@ def gatv2_attention(
         weight: ``[*heads, features]``.
         negative_slope: The LeakyReLU's slope at and below 0.
         bias: As in ``dot_attention``, and so are ``dropout_rate`` and ``dropout_key``.
+
+    Returns:
+        ``[receivers, *heads, features]``.
     """
     arrays = _arrays(
         graph, receiver_x=receiver_x, sender_x=sender_x, weight=weight, **_given(bias=bias)

@@ -78,6 +78,8 @@ def fused_scatter_reduce(
 ) -> jax.Array:
     """Several reductions of ``[entries, features]`` inputs, side by side as pyg-lib lays them out.
 
+    Arguments are as in ``scatter_reduce``, but argmin and argmax are refused.
+
     Returns:
         ``[dim_size, len(reduce_list) * features]``, in the promoted type of the results.
     """

@@ -66,6 +66,7 @@ def segment_reduce(
         fill_value: The result for an empty segment, or a tuple with one for each reduction. A
             single one skips argmin, argmax and count.
         initial: An array that broadcasts to the result, and joins each segment as one more entry.
+            argmin and argmax refuse it.
 
     Returns:
         An array like ``data`` with the segments along ``axis``, or a tuple of them. argmin and

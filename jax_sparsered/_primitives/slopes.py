@@ -69,6 +69,7 @@ def slopes_of(name: str, rows: Side, messages: jax.Array) -> jax.Array | float:
     share = gather(rows, per_entry(jnp.ones((), messages.dtype), lengths))
     if name == "mean":
         return share
+    assert name == "var", f"{name} has no slope"
     return 2 * share * (messages - gather(rows, per_entry(total(rows, messages), lengths)))
 
 

@@ -32,22 +32,23 @@ def softmax(side: Side, logits: jax.Array) -> jax.Array:
 
 
 def _run(side: Side, logits: jax.Array) -> list[jax.Array]:
-    messages = Messages(side, None, logits)
-    on_cpu = _in_two_passes if logits.shape[2] < _CPU_LANES else _in_one_pass
-    statistics = jax.lax.platform_dependent(messages, cpu=on_cpu, default=_in_one_pass)
-    return [weigh(messages, "none", [softmax_term(statistics, 1)])]
+    on_cpu = _in_steps if logits.shape[2] < _CPU_LANES else _fused
+    return [jax.lax.platform_dependent(Messages(side, None, logits), cpu=on_cpu, default=_fused)]
 
 
-def _in_one_pass(messages: Messages) -> dict[str, jax.Array]:
-    return summarize(messages, "none", ["shift", "exp_sum"])
+def _fused(messages: Messages) -> jax.Array:
+    statistics = summarize(messages, "none", ["shift", "exp_sum"])
+    return weigh(messages, "none", [softmax_term(statistics, 1)])
 
 
-def _in_two_passes(messages: Messages) -> dict[str, jax.Array]:
-    """Whole vectors of exponentials then run across the entries."""
+def _in_steps(messages: Messages) -> jax.Array:
+    """Takes each exponential once, in vectors that run across the entries."""
+    side, _, logits, _ = messages
     shift = summarize(messages, "none", ["max"])["max"]
     term = softmax_term({"shift": shift, "exp_sum": jnp.ones_like(shift)}, 1)
-    exponentials = weigh(messages._replace(x=messages.x.astype(shift.dtype)), "none", [term])
-    return {"shift": shift, "exp_sum": total(messages.rows, exponentials)}
+    exponentials = weigh(messages._replace(x=logits.astype(shift.dtype)), "none", [term])
+    scale = 1 / jnp.maximum(total(side, exponentials), 1)
+    return (exponentials * gather(side, scale)).astype(logits.dtype)
 
 
 def _jvp(primals: Any, tangents: Any) -> tuple[list[jax.Array], list[jax.Array]]:

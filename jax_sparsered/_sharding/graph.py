@@ -103,6 +103,7 @@ class ShardedGraph(Sharded):
 
     @property
     def in_degree(self) -> jax.Array:
+        """The number of edges present at each row of receivers."""
         return self._local.in_degree
 
     @property

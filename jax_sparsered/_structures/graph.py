@@ -120,10 +120,12 @@ class Graph:
 
     @property
     def in_degree(self) -> jax.Array:
+        """The number of edges present at each receiver."""
         return self.by_receiver.lengths
 
     @property
     def out_degree(self) -> jax.Array:
+        """The number of edges present at each sender."""
         return self.by_sender.lengths
 
     @property

@@ -98,6 +98,7 @@ class RelationalGraph:
 
     @property
     def num_relations(self) -> int:
+        """The number of edge types."""
         return self.by_relation.num_segments
 
     def __repr__(self) -> str:

@@ -118,6 +118,7 @@ class Segments:
 
     @property
     def num_segments(self) -> int:
+        """The number of segments, empty ones included."""
         return self.lengths.shape[-1]
 
     def where(self, x: ArrayLike, fill_value: ArrayLike = 0) -> jax.Array:

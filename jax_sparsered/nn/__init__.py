@@ -2,14 +2,14 @@
 
 Each is called as ``layer(x, graph, edge_features=None)``, and returns a row for each receiver. On a
 bipartite graph, ``x`` is ``(sender_x, receiver_x)``, and ``in_features`` may be a pair of widths.
-None adds self-loops. These arguments mean what they mean in ``nnx.Linear``:
+No layer adds self-loops. These arguments mean what they mean in ``nnx.Linear``:
 
-    use_bias: Whether to have biases.
-    dtype: The type to compute in. By default, that of ``x`` and the parameters, promoted.
-    param_dtype: The type of the parameters.
-    kernel_init: The initializer of every kernel, Glorot's by default.
-    bias_init: The initializer of every bias.
-    rngs: The source of the initial parameters, and of dropout.
+- ``use_bias``: Whether to have biases.
+- ``dtype``: The type to compute in. By default, that of ``x`` and the parameters, promoted.
+- ``param_dtype``: The type of the parameters.
+- ``kernel_init``: The initializer of every kernel, Glorot's by default.
+- ``bias_init``: The initializer of every bias.
+- ``rngs``: The source of the initial parameters, and of dropout.
 """
 
 import importlib.metadata

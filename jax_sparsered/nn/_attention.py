@@ -61,7 +61,8 @@ class AttentionLayer(GraphLayer):
         Args:
             x: ``[nodes, in_features]``, or ``(sender_x, receiver_x)`` on a bipartite graph.
             graph: The edges.
-            edge_features: ``[edges, edge_dim]``, or ``[edges]`` if ``edge_dim`` is 1.
+            edge_features: ``[edges, edge_dim]``, or ``[edges]`` if ``edge_dim`` is 1. In
+                ``HypergraphConv``, a weight for each hyperedge.
             return_attention_weights: Whether to return a pair, with the ``[edges, heads]`` weights.
             deterministic: Whether to leave out dropout, whatever ``train()`` or ``eval()`` set.
             rngs: The source of this call's dropout, in place of the layer's own.
