@@ -38,6 +38,9 @@ void define_host_kernels(nanobind::module_& module) {
   using In = HostArray<const Index>;
   using Out = HostArray<Index>;
   const nanobind::call_guard<nanobind::gil_scoped_release> released;
+  // Otherwise nanobind may convert a result, and the kernel would fill a temporary copy.
+  const auto in = nanobind::arg();
+  const auto out = nanobind::arg().noconvert();
   module.def(
       "group",
       [](const In& ids, const Out& offsets, const Out& order) {
@@ -47,14 +50,14 @@ void define_host_kernels(nanobind::module_& module) {
         std::vector<Index> scratch(cpu::Backend::group_scratch_bytes(args.shape) / sizeof(Index));
         cpu::Backend{}.run(args, scratch.data());
       },
-      released);
+      in, out, out, released);
   module.def(
       "starts",
       [](const In& ids, const Out& offsets) {
         cpu::Backend{}.run(StartsArgs{host_shape(offsets, ids.size()), ids.data(), offsets.data()},
                            nullptr);
       },
-      released);
+      in, out, released);
   module.def(
       "milestones",
       [](const In& offsets, const Out& milestones, int64_t entries) {
@@ -62,7 +65,7 @@ void define_host_kernels(nanobind::module_& module) {
         require(std::cmp_equal(milestones.size(), args.count()), "an array has the wrong shape");
         cpu::Backend{}.run(args);
       },
-      released);
+      in, out, in, released);
 }
 
 }  // namespace
