@@ -4,6 +4,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <new>
 #include <thread>
 
 #include "sparsered/core/portable.h"
@@ -30,7 +31,11 @@ struct Workers {
       for (int64_t i; (i = progress->claimed.fetch_add(1)) < count; ++done) (*task)(i);
       progress->done.fetch_add(done);
     };
-    for (int64_t helper = 1; helper < lesser(threads, count); ++helper) schedule(work);
+    try {
+      for (int64_t helper = 1; helper < lesser(threads, count); ++helper) schedule(work);
+    } catch (const std::bad_alloc&) {
+      // Fewer helpers will do. Unwinding would take `task` from under those that have started.
+    }
     work();
     while (progress->done.load() < count) std::this_thread::yield();
   }
