@@ -22,8 +22,8 @@ inline void check(cudaError_t status) {
   throw std::runtime_error(message);
 }
 
-// A block gets 48 KiB without asking, and some of that is its kernel's static arrays.
-inline constexpr size_t kSharedBytesUnasked = 32 << 10;
+// A block gets 48 KiB without asking, of which its kernel's static arrays take up to 21.
+inline constexpr size_t kSharedBytesUnasked = 26 << 10;
 
 inline int most_shared_bytes() {
   int device, bytes;
