@@ -18,10 +18,11 @@ __global__ void find_offsets(const GroupShape shape, const uint32_t* keys, Index
   offsets[i] = count_while(shape.entries, [&](int64_t slot) { return keys[slot] < key; });
 }
 
-// The scratch holds two arrays of items, and the counts.
+// The scratch holds two arrays that the passes write in turn, and the counts.
 template <class Pass>
 class Sort {
   using Index = typename Pass::Position;
+  using Item = typename Pass::Item;
 
  public:
   explicit Sort(const GroupShape& shape)
@@ -32,15 +33,16 @@ class Sort {
   }
 
   int64_t scratch_bytes() const {
-    return 2 * size() * sizeof(typename Pass::Item) +
+    return array_bytes(0) + array_bytes(1) +
            (shape_.batch * (tiles_ + 1) * sizeof(Index) << digit_bits_);
   }
 
   void run(cudaStream_t stream, const GroupArgs& args, void* scratch) const {
     Pass pass{shape_, tiles_, 0, 1u << digit_bits_, static_cast<const Index*>(args.ids)};
-    pass.items = static_cast<decltype(pass.items)>(scratch);
-    pass.sorted = pass.items + size();
-    pass.counts = reinterpret_cast<Index*>(pass.sorted + size());
+    char* const second = static_cast<char*>(scratch) + array_bytes(0);
+    pass.sorted = static_cast<Item*>(scratch);
+    pass.items = reinterpret_cast<Item*>(second);
+    pass.counts = reinterpret_cast<Index*>(second + array_bytes(1));
     for (int i = 0; i < passes_; ++i, pass.shift += digit_bits_, pass.ids = nullptr) {
       if (i == passes_ - 1) pass.order = static_cast<Index*>(args.order);
       launch_pass(stream, pass);
@@ -52,7 +54,12 @@ class Sort {
   }
 
  private:
-  int64_t size() const { return round_up(shape_.batch * shape_.entries, kWarpSize); }
+  // The last pass writes bare keys.
+  int64_t array_bytes(int first_pass) const {
+    const int64_t size = round_up(shape_.batch * shape_.entries, kWarpSize);
+    const int later = passes_ - 1 - first_pass;
+    return later < 0 ? 0 : size * (later == 0 ? sizeof(uint32_t) : sizeof(Item));
+  }
 
   GroupShape shape_;
   uint32_t tiles_;
