@@ -7,6 +7,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 option(SPARSERED_WERROR "Treat warnings in the kernels as errors" OFF)
+set(SPARSERED_SANITIZE "" CACHE STRING "Sanitizers for the CPU module: address,undefined or thread")
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
@@ -46,6 +47,13 @@ add_backend(cpu cc -ffp-contract=off)
 # Wide vectors cross no real call boundary, so the warning about their ABI does not apply.
 target_compile_options(cpu_kernels PRIVATE -Wall -Wextra -Wno-psabi -ffp-contract=fast -fwrapv)
 target_compile_definitions(cpu PRIVATE SPARSERED_CUDA_STATUS="${reason_to_skip_cuda}")
+if(SPARSERED_SANITIZE)
+  target_compile_options(cpu_kernels PUBLIC -fsanitize=${SPARSERED_SANITIZE} -fno-sanitize-recover=all
+                         -O1 -g1)
+  target_link_options(cpu_kernels PUBLIC -fsanitize=${SPARSERED_SANITIZE})
+  add_executable(threads tests/threads.cc)
+  target_link_libraries(threads PRIVATE cpu_kernels)
+endif()
 
 install(FILES cpp/sparsered/core/compose.h cpp/sparsered/core/numbers.h cpp/sparsered/core/portable.h
               cpp/sparsered/core/states.h DESTINATION _sparsered_native/include/sparsered/core)
