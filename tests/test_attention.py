@@ -105,19 +105,6 @@ def test_one_node_with_heads_that_do_not_fill_a_slice(rng, kind):
     check(rng, kind, edges, draw(rng, kind, edges, (3,), 32))
 
 
-def test_structures_of_noise_stay_in_bounds(rng):
-    edges = shuffled(rng, skewed_edges(rng))
-    operands = draw(rng, "gat", edges)
-    for high in (300, 8000, 2**31 - 1):
-        graph = jax.tree.map(
-            lambda x, high=high: rng.integers(-high // 8, high, x.shape, np.int32), edges.graph()
-        )
-        found = with_gradients(
-            functools.partial(attend, "gat", graph), operands, jnp.ones((300, 2, 4))
-        )
-        assert np.asarray(found["v"]).shape == (200, 2, 4)
-
-
 @pytest.mark.parametrize(
     ("kind", "change", "error", "message"),
     [

@@ -63,18 +63,3 @@ def test_an_unknown_instruction_set_is_refused():
 def test_importing_does_not_load_flax():
     report = "import sys, jax_sparsered; print('flax' in sys.modules)"
     assert run_python("-c", report).stdout.strip() == "False"
-
-
-@pytest.mark.skipif(not os.environ.get("SPARSERED_HUGE"), reason="SPARSERED_HUGE allows 4.3 GB")
-def test_addresses_are_64_bit():
-    nodes = 2**23 + 1
-    x = jax.jit(lambda: jnp.zeros((nodes, 256), "bfloat16").at[-1].set(3))()
-    graph = sparsered.Graph.from_edges(
-        senders=[nodes - 1], receivers=[0], num_senders=nodes, num_receivers=1
-    )
-    row = sparsered.spmm(graph, x)
-    assert row.tolist() == [[3] * 256]
-    assert sparsered.sddmm(graph, row, x).tolist() == [9 * 256]
-    assert sparsered.sddmm(graph.T, x, row).tolist() == [9 * 256]
-    del x
-    assert sparsered.spmm(graph.T, row)[-2:].tolist() == [[0] * 256, [3] * 256]

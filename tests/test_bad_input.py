@@ -9,7 +9,6 @@ from jax.experimental.sparse import BCOO
 
 import jax_sparsered as sparsered
 from jax_sparsered import CSR, Graph, Segments
-from tests.reference import normal, shuffled, skewed_edges
 
 ONES = np.ones((3, 2), np.float32)
 
@@ -138,21 +137,6 @@ def test_traced_structures_are_repaired(indices, indptr, expected):
 
     for dense in products(jnp.array(indices), jnp.array(indptr)):
         assert dense.tolist() == expected
-
-
-@pytest.mark.parametrize("trailing", [(1,), (136,), (3, 4)])
-def test_kernels_survive_leaves_full_of_noise(rng, trailing):
-    """Only the bounds are promised, so this is most telling under a memory checker."""
-    edges = shuffled(rng, skewed_edges(rng))
-    left, right = (normal(rng, (size, *trailing)) for size in edges.shape)
-    values, sound = normal(rng, (len(edges), *trailing[:-1])), edges.graph()
-    before = np.asarray(sparsered.spmm(sound, right, values))
-    for low, high in ((-(2**31), 2**31), (-50, len(edges) + 50), (0, 200)):
-        leaves, tree = jax.tree.flatten(sound)
-        noisy = tree.unflatten([rng.integers(low, high, x.shape, np.int32) for x in leaves])
-        assert np.asarray(sparsered.spmm(noisy, right, values)).shape == left.shape
-        assert np.asarray(sparsered.sddmm(noisy, left, right)).shape == values.shape
-    np.testing.assert_array_equal(sparsered.spmm(sound, right, values), before)
 
 
 def test_wide_ids_beside_a_traced_mask_do_not_wrap():

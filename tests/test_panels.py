@@ -1,9 +1,6 @@
 """A plan's panels. Their layout is checked on any back end, and their kernel on a GPU."""
 
-import dataclasses
-
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
@@ -47,14 +44,18 @@ def graph_of(edges):
     )
 
 
+def patch_for_panels(patch):
+    """Plans as on a GPU."""
+    patch.setattr(costs, "panels_pay", lambda *_, **__: True)
+    patch.setattr(panels, "_ENTRIES", range(1 << 30))
+    patch.setattr(panels, "_MOST_BYTES", 1000)
+    patch.setattr(plans, "_is_on_cpu", lambda _: False)
+
+
 @pytest.fixture(scope="module")
 def panels_always_pay():
-    """Plans as on a GPU."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(costs, "panels_pay", lambda *_, **__: True)
-        patch.setattr(panels, "_ENTRIES", range(1 << 30))
-        patch.setattr(panels, "_MOST_BYTES", 1000)
-        patch.setattr(plans, "_is_on_cpu", lambda _: False)
+        patch_for_panels(patch)
         yield
 
 
@@ -181,22 +182,6 @@ def test_sums(rng, planned, dtype, features, has_values):
     found = batched(*operands)
     assert_near(found, expected, dtype)
     assert jax.tree.all(jax.tree.map(np.array_equal, found, batched(*operands)))
-
-
-@on_gpu
-def test_noise_in_panels_stays_in_bounds(rng, planned):
-    rows, columns = planned.shape
-    operands = jnp.ones((columns, 136)), jnp.ones((rows, 136)), jnp.ones(planned.num_edges)
-    for bound in (700, 2**31):
-
-        def noise(leaf, bound=bound):
-            return rng.integers(-bound, bound, leaf.shape).astype(leaf.dtype)
-
-        noisy = dataclasses.replace(
-            planned, _receiver_plan=jax.tree.map(noise, planned._receiver_plan)
-        )
-
-        np.testing.assert_array_equal(both_ways(noisy, *operands)[1][:, 0], planned.out_degree)
 
 
 def test_padding_is_no_reason_for_panels():

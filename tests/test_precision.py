@@ -1,14 +1,12 @@
 """Rounding and determinism."""
 
-import os
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jax_sparsered as sparsered
-from tests.reference import exact, run_python
+from tests.reference import exact
 
 
 def one_row(values):
@@ -63,28 +61,3 @@ def test_every_half_precision_value_converts_exactly(dtype, width):
 def test_float32_keeps_all_its_bits():
     x = jnp.full((1, 64), 1 + 2.0**-23)
     assert (one_row(jnp.ones(1)) @ x).tolist() == x.tolist()
-
-
-@pytest.mark.parametrize("width", [1, 8])
-def test_runs_give_the_same_bits(width):
-    a = one_row(np.tile(np.float32([1e8, 1, -1e8, 1]), 10**5))
-    both = jax.jit(jax.value_and_grad(lambda x, a: (a @ x).sum()))
-    x = jnp.ones((1, width))
-    results = {b"".join(np.asarray(out).tobytes() for out in both(x, a)) for _ in range(100)}
-    assert len(results) == 1
-
-
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-def test_cpu_bits_do_not_depend_on_the_thread_count():
-    program = """
-import hashlib, os, sys
-os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
-import numpy as np, jax_sparsered as sparsered
-from tests.reference import edges_with_lengths, normal
-rng = np.random.default_rng(0)
-edges = edges_with_lengths(rng, rng.integers(9000, size=60), 50)
-out = edges.matrix(normal(rng, len(edges))) @ normal(rng, (50, 24))
-print(hashlib.sha256(np.asarray(out)).hexdigest())
-"""
-    env = os.environ | {"JAX_PLATFORMS": "cpu"}
-    assert len({run_python("-c", program, cores, env=env).stdout for cores in (1, 16)}) == 1

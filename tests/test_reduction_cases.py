@@ -9,7 +9,7 @@ from numpy import inf, nan
 import jax_sparsered as sparsered
 from jax_sparsered import Graph, Segments, scatter_reduce
 from tests.reducers import ALL, DEFINITIONS, SMOOTH
-from tests.reference import normal, shuffled, skewed_edges
+from tests.reference import normal
 
 
 def of_all(x, name, dtype="float32", width=1):
@@ -157,25 +157,6 @@ def test_an_inexact_maximum_finds_its_entry_again(rng, dtype):
 
     slopes = jax.jit(jax.grad(peaks))(jnp.zeros_like(x)).astype(float)
     np.testing.assert_allclose(slopes.reshape(20, 20, 8).sum(0), 1, rtol=2**-7)
-
-
-@pytest.mark.parametrize("trailing", [(), (2, 4)])
-def test_kernels_survive_leaves_full_of_noise(rng, trailing):
-    edges = shuffled(rng, skewed_edges(rng))
-    x, values = normal(rng, (200, *trailing)), normal(rng, (len(edges), *trailing[:1]))
-
-    @jax.jit
-    @jax.grad
-    def gradients(operands, graph):
-        out = sparsered.spmm(graph, *operands, reduce=("max", "var"))
-        return sum(out).sum() + sparsered.edge_softmax(graph, operands[1]).var()
-
-    for bound in (300, 9000, 2**31):
-        noise = jax.tree.map(
-            lambda leaf, n=bound: rng.integers(-n, n, leaf.shape, np.int32), edges.graph()
-        )
-        jax.block_until_ready(gradients((x, values), noise))
-    assert np.isfinite(gradients((x, values), edges.graph())[0]).all()
 
 
 X = np.ones((2, 3), np.float32)

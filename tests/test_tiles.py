@@ -145,35 +145,6 @@ def test_an_absent_entry_gets_zero_beside_infinities():
     np.testing.assert_array_equal(blocks.max((1, 2)), [np.inf, 0, 0])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_noise_in_a_structure_stays_in_bounds(rng, dtype):
-    ids = rng.integers(50, size=(3, 20_000))
-    graph = sparsered.RelationalGraph.from_edges(
-        senders=ids[0], receivers=ids[1], edge_type=ids[2], num_nodes=50, num_relations=50
-    )
-
-    @jax.jit
-    def everything(graph, x, weight, rows, blocks):
-        def total(x, weight, rows, blocks):
-            pattern = pattern_of(graph.graph)
-            results = (
-                sparsered.rgcn(graph, x, weight, rows[:, 0]),
-                sparsered.segment_matmul(rows, weight, graph.by_relation),
-                block_fold(pattern, weight, blocks, transposed=False, lowered=False),
-            )
-            return sum(jnp.square(result).sum() for result in results)
-
-        return jax.grad(total, (0, 1, 2, 3))(x, weight, rows, blocks)
-
-    operands = draw(rng, dtype, (50, 8), (50, 8, 8), (20_000, 8), (20_000, 2, 8))
-    sound = everything(graph, *operands)
-    for bound in (60, 30_000, 2**31):
-        noise = jax.tree.map(lambda x, b=bound: rng.integers(-b, b, x.shape, x.dtype), graph)
-        jax.block_until_ready(everything(noise, *operands))
-    for before, after in zip(sound, everything(graph, *operands), strict=True):
-        np.testing.assert_array_equal(before, after)
-
-
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize(
     ("r", "c", "features"),

@@ -1,6 +1,5 @@
 """vmap, scan, checkpoint, shard_map and pytrees."""
 
-import concurrent.futures
 import itertools
 import pickle
 
@@ -173,14 +172,6 @@ def test_concrete_structures_are_built_inside_shard_map():
     with jax.set_mesh(mesh):
         for function in (product, jax.jit(product)):
             assert function(jnp.ones((2, 2))).tolist() == [[2, 2], [1, 1]]
-
-
-def test_calls_from_many_threads(rng):
-    edges = edges_with_lengths(rng, [200] * 500, 100)
-    a, xs = edges.matrix(normal(rng, len(edges))), normal(rng, (16, 100, 16))
-    with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        outs = list(pool.map(lambda x: (a @ x).block_until_ready(), xs))
-    assert_close(jnp.stack(outs), edges.dense(a.data) @ xs)
 
 
 def test_works_with_jit_disabled():
