@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import jax_sparsered as sparsered
@@ -76,6 +77,8 @@ FEATURES = {
     "attention": lambda n: attend(features=n),
     "blocks": lambda n: matrix(1, 1, 1) @ ones(1, n),
     "segment_matmul": lambda n: sparsered.segment_matmul(ones(1, 1), ones(1, 1, n), segments()),
+    "rgcn_in": lambda n: sparsered.rgcn(relational(), ones(1, n), ones(1, n, 1)),
+    "rgcn_out": lambda n: sparsered.rgcn(relational(), ones(1, 1), ones(1, 1, n)),
 }
 
 
@@ -92,7 +95,7 @@ FEATURES = {
     ],
 )
 def test_the_error_names_the_limit(x64, call, limit):
-    lower(call, limit - 1)
+    lower(call, limit)
     with pytest.raises(ValueError, match=str(limit)):
         lower(call, limit + 1)
 
@@ -101,7 +104,7 @@ def test_the_error_names_the_limit(x64, call, limit):
 def test_more_entries_need_x64(name):
     lower(ENTRIES[name], MOST - 1)
     with pytest.raises(ValueError, match="jax_enable_x64"):
-        lower(ENTRIES[name], MOST + 1)
+        lower(ENTRIES[name], MOST)
     with jax.enable_x64(True):
         assert f"{MOST + 1}xi64" in lower(ENTRIES[name], MOST + 1).as_text()
 
@@ -112,3 +115,13 @@ def test_relational_graphs():
     for sizes in [(edges + 1, 1), (edges, 2**20)]:
         with pytest.raises(ValueError, match="31 bits"):
             jax.eval_shape(lambda sizes=sizes: relational(*sizes))
+
+
+def test_numpy_input_is_refused_before_it_is_copied():
+    zeros = np.broadcast_to(np.int32(0), 2**40)  # which would take hours to read, too
+    for build in (
+        lambda: Segments.from_ids(zeros, 1),
+        lambda: Graph.from_edges(senders=zeros, receivers=zeros, num_nodes=1),
+    ):
+        with pytest.raises(ValueError, match="jax_enable_x64"):
+            build()

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from jax_sparsered._ops.arguments import check_choice, check_nodes
 from jax_sparsered._ops.precision import is_lowered
-from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._primitives.engine import accumulator, check_width
 from jax_sparsered._primitives.grouped import Groups, grouped_matmul
 from jax_sparsered._primitives.promotion import on_reals, product_type
 from jax_sparsered._primitives.relations import relay
@@ -90,6 +90,8 @@ def _rgcn(
 ) -> jax.Array:
     check_nodes("x", x, graph.graph.shape[1], "senders")
     _check_weight(weight, x, graph.num_relations, "relations")
+    check_width(x)
+    check_width(weight[:, :1])
     if values is not None and values.shape != graph.edge_type.shape:
         raise ValueError(
             f"values has shape {values.shape}, but needs one value for each edge, padding "

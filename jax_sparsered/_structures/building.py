@@ -14,7 +14,7 @@ import numpy as np
 
 from jax_sparsered._primitives.group import starts
 from jax_sparsered._primitives.meshes import replicated
-from jax_sparsered._structures.checks import Indices, at_once, is_concrete
+from jax_sparsered._structures.checks import Indices, at_once, is_concrete, needs_wide_indices
 
 Structure = TypeVar("Structure")
 
@@ -48,13 +48,8 @@ def _on_device(arrays: Any, builder: Callable[..., Any], dtype: np.dtype, sizes:
 
 
 def index_type(arrays: list[Indices], entries: int) -> np.dtype:
-    widest = jax.dtypes.canonicalize_dtype(np.int64)
-    if entries > np.iinfo(widest).max:
-        raise ValueError(
-            f"{entries} entries need int64 indices. Call jax.config.update('jax_enable_x64', True)."
-        )
-    is_wide = entries > np.iinfo(np.int32).max or any(x.dtype.itemsize == 8 for x in arrays)
-    return widest if is_wide else np.dtype(np.int32)
+    is_wide = needs_wide_indices(entries) or any(x.dtype.itemsize == 8 for x in arrays)
+    return jax.dtypes.canonicalize_dtype(np.int64 if is_wide else np.int32)
 
 
 def _cast(array: Any, dtype: np.dtype) -> Any:

@@ -58,6 +58,17 @@ def as_size(name: str, value: Any, limit: int = _native.cpu.max_segments) -> int
     return size
 
 
+def needs_wide_indices(entries: int) -> bool:
+    """It is an error to need them without x64."""
+    if entries < np.iinfo(np.int32).max:  # running sums have one element more
+        return False
+    if not jax.config.jax_enable_x64:
+        raise ValueError(
+            f"{entries} entries need int64 indices. Call jax.config.update('jax_enable_x64', True)."
+        )
+    return True
+
+
 def as_node_counts(num_nodes: Any, num_senders: Any, num_receivers: Any) -> list[Bound]:
     """The numbers of receivers and of senders."""
     if num_senders is None and num_receivers is None and num_nodes is not None:
@@ -140,6 +151,7 @@ def check_range(
 ) -> None:
     if not is_concrete(ids, mask) or ids.size == 0:
         return
+    needs_wide_indices(ids.size)  # so that too many are refused unread
     # Sound ids, the usual case, need not leave their device.
     with at_once():
         if int(ids.min()) >= -1 and int(ids.max()) < bound:

@@ -30,6 +30,9 @@ constexpr int blocks_with_room_for(size_t bytes) {
   return lesser<int>(65536 / kThreads / round_up(bytes / 4 + 36, 8), kFoldBlocksPerSm);
 }
 constexpr int scalar_blocks_per_sm(size_t bytes) {
+#if __CUDA_ARCH__ > 800 && __CUDA_ARCH__ < 900 || __CUDA_ARCH__ >= 1100
+  if (bytes <= 8) return 1536 / kScalarThreads;  // their multiprocessors hold no more threads
+#endif
   return bytes <= 8 ? kScalarBlocksPerSm : bytes <= 32 ? 5 : bytes <= 80 ? 3 : 2;
 }
 // The features that a lane takes. Where rows stream by and are not gathered, the time goes to
