@@ -75,6 +75,7 @@ def _messages(rows, columns, entries, heads, features):
 
 OPERATIONS = {
     "product": Operation(sparsered.spmm, _messages, "fold sample"),
+    "matvec": Operation(sparsered.spmm, _messages, "fold"),
     "panels": Operation(
         lambda graph, x, values: (sparsered.spmm(graph, x, values), sparsered.spmm(graph, x)),
         _messages,

@@ -37,8 +37,8 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("product", "edges", "float32", (1, 1)),
-    Case("product", "rows", "bfloat16", (1, 1), "int64"),
+    Case("matvec", "edges", "float32", (1, 1)),
+    Case("matvec", "rows", "bfloat16", (1, 1), "int64"),
     Case("product", "rows", "float32", (1, 136)),
     Case("product", "edges", "float16", (1, 7), "int64"),
     Case("product", "edges", "bfloat16", (3, 8)),
@@ -127,7 +127,7 @@ def prepared(request):
             function = jax.vmap(operation, (0, *[None] * len(operands)))
         lowered = jax.jit(function).lower(sound, *operands)
         text, compiled = lowered.as_text(), lowered.compile(OPTIONS)
-    assert all(f"@sparsered_{target}(" in text for target in operation.targets.split())
+    assert all(f"@{_native.target_name(target)}(" in text for target in operation.targets.split())
 
     def run(given):
         with jax.enable_x64(case.index == "int64"):
