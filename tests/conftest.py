@@ -3,6 +3,7 @@
 import os
 import pathlib
 
+import hypothesis
 import jax
 import numpy as np
 import pytest
@@ -10,6 +11,20 @@ import pytest
 # Tests start processes of their own, which share the GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax.config.update("jax_num_cpu_devices", 8)
+
+# Each example is compiled, which leaves no time to shrink one that fails.
+hypothesis.settings.register_profile(
+    "quick",
+    max_examples=1,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[hypothesis.Phase.explicit, hypothesis.Phase.generate],
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+    print_blob=True,
+)
+hypothesis.settings.load_profile("quick")
+hypothesis.settings.register_profile("long", max_examples=8, derandomize=False)
 
 
 def pytest_report_header():
