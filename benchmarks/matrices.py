@@ -176,11 +176,16 @@ def read(path: pathlib.Path) -> Matrix:
     read_mtx = functools.partial(scipy.io.mmread, spmatrix=False)
     load = scipy.sparse.load_npz if path.suffix.lower() == ".npz" else read_mtx
     try:
-        a = scipy.sparse.csr_array(load(path))
+        a = load(path)
+        if hasattr(a, "check_format"):  # load_npz checks no index, and conversions trust them
+            a.check_format(full_check=True)
+        a = scipy.sparse.csr_array(a)
     except (OSError, EOFError, KeyError, OverflowError, ValueError, zipfile.BadZipFile) as error:
         raise SystemExit(
             f"Cannot read {path} as a SciPy .npz or Matrix Market file: {error}"
         ) from None
+    if a.ndim != 2:
+        raise SystemExit(f"{path} holds an array of shape {a.shape}, but a matrix is 2-D.")
     a.sum_duplicates()
     if not 0 < a.nnz < 2**31:
         raise SystemExit(f"{path} has {a.nnz} entries, and the peers take from 1 to 2**31 - 1.")

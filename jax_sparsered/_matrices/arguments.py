@@ -21,7 +21,7 @@ def check_arrays(name: str, arrays: Any, *fields: str) -> None:
 
 
 def as_pair(name: str, pair: Any) -> tuple[int, int]:
-    if np.shape(pair) != (2,):
+    if checks.as_array(name, pair).shape != (2,):
         raise ValueError(f"{name} must be (rows, columns), but is {pair!r}.")
     return checks.as_size(f"{name}[0]", pair[0]), checks.as_size(f"{name}[1]", pair[1])
 
@@ -49,12 +49,12 @@ def block_of(data: jax.Array, entry_axes: int, block_shape: Any) -> Block:
 
 
 def as_data(data: Any) -> jax.Array:
-    if isinstance(data, jax.Array):
+    if isinstance(data := checks.as_array("data", data), jax.Array):
         return data
     copy = np.array(data, order="C")
     if not (jnp.issubdtype(copy.dtype, jnp.number) or copy.dtype == bool):
         raise TypeError(f"data must hold numbers, but is {copy.dtype}.")
-    checks.check_integers_fit("data", copy, jax.dtypes.canonicalize_dtype(copy.dtype))
+    checks.check_integers_fit("data", copy)
     return jax.device_put(copy)
 
 

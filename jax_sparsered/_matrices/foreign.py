@@ -3,6 +3,7 @@
 Both libraries are imported on first use, since each is slow to load.
 """
 
+import copy
 import math
 from typing import Any
 
@@ -16,6 +17,7 @@ from jax_sparsered._matrices.entries import Entries
 from jax_sparsered._matrices.layout import Block, Layout
 from jax_sparsered._matrices.packing import compressed_rows
 from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._structures.checks import as_array
 
 
 def check_scipy(a: Any, format_name: str) -> None:
@@ -28,14 +30,25 @@ def check_scipy(a: Any, format_name: str) -> None:
         )
     if a.ndim != 2:
         raise ValueError(f"a must be 2-D, but has shape {a.shape}. Reshape it.")
+    if a.format == "csc":  # SciPy has not checked its indices, and converts it by writing at them
+        try:
+            copy.copy(a).check_format(full_check=True)
+        except ValueError as error:
+            raise ValueError(
+                f"a is a broken CSC matrix: {error}. Its indices start at 0, and have no padding."
+            ) from None
 
 
 def from_scipy(a: Any, format_name: str, block: Block = ()) -> Entries:
     """Its own entries, or blocks of that shape if SciPy can fill them, which it does faster."""
     check_scipy(a, format_name)
-    a = a if a.format == "bsr" else a.tocsr()
+    a = copy.copy(a if a.format == "bsr" else a.tocsr())
     layout = Layout(a.shape, a.data.shape[1:])
     check_compressed(a.indices, a.indptr, layout)
+    # SciPy lets users replace its arrays with ones of any type.
+    a.data, wide = as_array("a.data", a.data), a.indices.itemsize == 8
+    a.indices = a.indices.astype(np.int64 if wide else np.int32, copy=False)
+    a.indptr = a.indptr.astype(np.int64, copy=False)
     # SciPy knows no padding, and in blocks of (1, 1) it would not add up duplicates.
     if a.format == "csr" and math.prod(block) > 1 and a.indices.min(initial=0) >= 0:
         layout = Layout(a.shape, block)

@@ -13,6 +13,8 @@ from jax_sparsered import _native
 
 Indices = np.ndarray | jax.Array
 
+_FROM_ONE = " If these count from 1, subtract 1."
+
 
 class Bound(NamedTuple):
     """A size, and the argument that gave it."""
@@ -33,16 +35,42 @@ def at_once() -> Iterator[None]:
         yield
 
 
+def as_array(name: str, value: Any) -> Indices:
+    """A JAX array as it is, and anything else as a plain NumPy array of its full width."""
+    if isinstance(value, jax.Array):
+        return value
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise TypeError(
+            f"{name} has masked elements, and their mask would be lost. Use .filled(), with -1 "
+            "for indices that are absent."
+        )
+    try:
+        array = np.asarray(value)
+    except jax.errors.TracerArrayConversionError:  # a list of traced numbers
+        return jnp.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} needs rows of one length. Pad them: {error}") from None
+    # JAX takes neither the other byte order nor extended precision.
+    if array.dtype.char in "gG":
+        return array.astype(complex if array.dtype.kind == "c" else float)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
 def as_operand(name: str, value: Any) -> jax.Array:
     if isinstance(value, jax.Array):
         if not isinstance(value.dtype, np.dtype):
             raise TypeError(f"{name} must hold numbers, but is {value.dtype}. Use its key_data.")
         return value
+    given = type(value).__name__
+    # Python's numbers keep their weak type, and wrapped arrays stay on their device.
+    if isinstance(value, np.ndarray | list | tuple):
+        value = as_array(name, value)
+        check_integers_fit(name, value)
     try:
         return jnp.asarray(value)
     except (TypeError, ValueError) as error:
         raise TypeError(
-            f"{name} must be a dense array of numbers, but is a {type(value).__name__}: {error}"
+            f"{name} must be a dense array of numbers, but is a {given}: {error}"
         ) from None
 
 
@@ -71,7 +99,7 @@ def as_node_counts(num_nodes: Any, num_senders: Any, num_receivers: Any) -> list
 
 def as_vector(name: str, value: Any, kinds: str, description: str) -> Indices:
     """A 1-D array whose NumPy kind is one of ``kinds``. NumPy input keeps its full width."""
-    array = value if isinstance(value, jax.Array) else np.asarray(value)
+    array = as_array(name, value)
     if array.ndim != 1:
         raise ValueError(
             f"{name} must be 1-D, but has shape {array.shape}. For a batch, use jax.vmap."
@@ -126,9 +154,12 @@ def check_entries(name: str, array: jax.Array, size: int) -> None:
         )
 
 
-def check_integers_fit(name: str, array: np.ndarray, dtype: np.dtype) -> None:
-    """Without x64, JAX would wrap wide integers around."""
-    if dtype.kind in "iu" and (array.astype(dtype) != array).any():
+def check_integers_fit(name: str, array: Indices, dtype: np.dtype | None = None) -> None:
+    """Without x64, JAX would wrap wide integers around. ``dtype`` defaults to JAX's choice."""
+    if array.dtype.kind not in "iu":
+        return
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype) if dtype is None else dtype
+    if dtype != array.dtype and (array.astype(dtype) != array).any():
         raise ValueError(
             f"Some integers in {name} do not fit {dtype}. Convert them with .astype(float), or "
             "call jax.config.update('jax_enable_x64', True)."
@@ -147,9 +178,10 @@ def check_range(
     ids = np.asarray(ids)
     bad = (ids < -1) | (ids >= bound)
     if (at := _first(bad if mask is None else bad & np.asarray(mask))) is not None:
+        hint = _FROM_ONE if ids.max() == bound and ids.min() > 0 else ""
         raise ValueError(
             f"{name}[{at}] is {ids[at]}, but {bound_name} is {bound}. Indices start at 0 and must "
-            f"be less than {bound_name}; use -1 for padding."
+            f"be less than {bound_name}; use -1 for padding.{hint}"
         )
 
 
@@ -173,7 +205,8 @@ def check_indptr(indptr: Indices, size: int) -> None:
         return
     indptr = np.asarray(indptr)
     if indptr[0] != 0:
-        raise ValueError(f"indptr[0] is {indptr[0]}, but must be 0: offsets start at 0.")
+        hint = _FROM_ONE if indptr[0] == 1 else ""
+        raise ValueError(f"indptr[0] is {indptr[0]}, but must be 0: offsets start at 0.{hint}")
     if (at := _first(indptr[1:] < indptr[:-1])) is not None:
         raise ValueError(
             f"indptr[{at + 1}] is {indptr[at + 1]}, which is less than indptr[{at}] = "

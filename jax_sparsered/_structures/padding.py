@@ -31,7 +31,7 @@ def pad(arrays: Iterable[ArrayLike], size: int, fill_value: ArrayLike = 0) -> ja
     if isinstance(arrays, np.ndarray | jax.Array):
         raise TypeError("arrays must be a list of arrays. To pad one array x, pass [x].")
     size = checks.as_size("size", size, MAX_ENTRIES)
-    pieces = [_on_host_if_concrete(array) for array in arrays]
+    pieces = [_on_host_if_concrete(f"arrays[{at}]", array) for at, array in enumerate(arrays)]
     _check_pieces(pieces, size)
     dtype = jnp.result_type(*map(jax.dtypes.canonicalize_dtype, {piece.dtype for piece in pieces}))
     _check_integers(pieces, dtype)
@@ -48,7 +48,8 @@ def join(arrays: list[Any], size: int, fill: Any) -> Any:
     return jnp.concatenate([*arrays, jnp.broadcast_to(fill, padding)], dtype=fill.dtype)
 
 
-def _on_host_if_concrete(array: Any) -> Any:
+def _on_host_if_concrete(name: str, value: Any) -> Any:
+    array = checks.as_array(name, value)
     return np.asarray(array) if checks.is_concrete(array) else array
 
 
@@ -75,13 +76,13 @@ def _check_pieces(arrays: list[Any], size: int) -> None:
 
 
 def _check_integers(arrays: list[Any], dtype: np.dtype) -> None:
-    wide = [array for array in arrays if array.dtype != dtype and checks.is_concrete(array)]
-    if wide and dtype.kind in "iu":
-        checks.check_integers_fit("arrays", np.concatenate(wide), dtype)
+    if dtype.kind in "iu":
+        for array in filter(checks.is_concrete, arrays):
+            checks.check_integers_fit("arrays", array, dtype)
 
 
 def _as_fill(fill_value: Any, row: tuple[int, ...], dtype: np.dtype) -> Any:
-    fill = _on_host_if_concrete(fill_value)
+    fill = _on_host_if_concrete("fill_value", fill_value)
     if checks.is_concrete(fill) and not _fits(fill, dtype):
         raise ValueError(
             f"fill_value is {fill_value!r}, which does not fit the arrays' {dtype}. Choose "
