@@ -116,7 +116,7 @@ def matrix(choose, name):
         cls = {"CSR": CSR, "BSR": BSR}.get(name, ELL)
         return cls((np.zeros(entries + block, np.float32), *arrays), shape)
 
-    return Form(draw, build, shape, int(np.prod(entries)), can_plan=True), entries, block
+    return Form(draw, build, shape, int(np.prod(entries))), entries, block
 
 
 def _compressed(rng, shape, size, dtype):
@@ -129,7 +129,7 @@ def _graph_of_matrix(shape, size, dtype):
     def build(indices, indptr):
         return CSR((np.zeros(size), indices, indptr), shape).graph
 
-    return Form(lambda rng: _compressed(rng, shape, size, dtype), build, shape, size, True)
+    return Form(lambda rng: _compressed(rng, shape, size, dtype), build, shape, size)
 
 
 def _edge_list(shape, size, dtype):
@@ -142,4 +142,4 @@ def _edge_list(shape, size, dtype):
         sizes = {"num_receivers": shape[0], "num_senders": shape[1]}
         return Graph.from_edges(senders=senders, receivers=receivers, mask=mask, **sizes)
 
-    return Form(draw, build, shape, size, True)
+    return Form(draw, build, shape, size)

@@ -41,7 +41,6 @@ class Form:
     build: Callable = lambda: None  # from those arrays, which may be traced
     shape: tuple = ()
     entries: int = 0
-    can_plan: bool = False
 
 
 @dataclasses.dataclass

@@ -97,6 +97,29 @@ def scatter_reduce(choose):
     return _by_segment(choose, form, operation)
 
 
+def scatter_reduce_by_element(choose):
+    """With an id for each element of ``data``."""
+    (dtype, names, draw), count = _reductions(choose), choose("segments", NODES[:5])
+    shape, axis = (choose("lines", (3, 1, 8)), choose("entries", ENTRIES)), choose("axis", (0, 1))
+
+    def ids(rng):
+        index = rng.integers(-1, count + 1, shape, np.int32)
+        return (np.moveaxis(index, 1, axis),), np.where(index < count, index, -1)
+
+    def reference(ids, data):
+        lines = list(zip(np.moveaxis(data, axis, 1), ids, strict=True))
+        return tuple(
+            np.stack([reduced(x, *line, count) for line in lines], 1 - axis) for x in names
+        )
+
+    return Problem(
+        Form(ids, lambda index: index),
+        {"data": Operand(shape if axis else shape[::-1], dtype, draw)},
+        lambda index, data: sparsered.scatter_reduce(data, index, count, names, axis=axis),
+        reference,
+    )
+
+
 def fused_scatter_reduce(choose):
     form, (dtype, names, draw) = _bare_ids(choose), _reductions(choose, ("argmin", "argmax"))
     count = form.shape[0]

@@ -1,23 +1,25 @@
 """Checks of a problem under each transform. Each compiles once, and runs on several data sets."""
 
+import dataclasses
 import functools
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
+from jax_sparsered._primitives import costs
+from jax_sparsered._structures import panels
 from tests.reference import exact, normal
 
 DATA_SETS = 3
 
 
 def eager(problem, choose, rng):
-    plans = problem.form.can_plan and choose("planned")
     for _ in range(DATA_SETS):
         structure, edges, operands = _data_set(problem, rng)
-        given = _with_nan(problem, operands, [edges])
-        found = problem.ours(structure.plan() if plans else structure, **given)
+        found = problem.ours(structure, **_with_nan(problem, operands, [edges]))
         _assert_close(problem, found, _expected(problem, edges, operands))
 
 
@@ -92,6 +94,21 @@ def vjp(problem, choose, rng):
                 error = abs(((exact(gradient) * direction).sum() - expected).real)
                 allowed = _tolerance(problem, gradient.dtype, exact(gradient), roundings=4)
                 assert error <= allowed * np.linalg.norm(direction), name
+
+
+def planned(problem, choose, rng):
+    """``vjp``, with every schedule that the back end has, though none pays at these sizes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(costs, "pays", lambda *_, **__: True)
+        patch.setattr(costs, "panels_pay", lambda *_, **__: True)
+        patch.setattr(panels, "_ENTRIES", range(1 << 30))
+        patch.setattr(panels, "_MOST_BYTES", 1000)
+        arrays, edges = problem.form.draw(rng)
+        structure = problem.form.build(*arrays).plan()  # once, since each plan compiles anew
+        form = dataclasses.replace(
+            problem.form, draw=lambda _: ((), edges), build=lambda: structure
+        )
+        vjp(dataclasses.replace(problem, form=form), choose, rng)
 
 
 def _data_set(problem, rng):
