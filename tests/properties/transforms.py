@@ -65,7 +65,10 @@ def jvp(problem, choose, rng):
         tangents = {name: _like(rng, operands[name]) for name in moved}
         out, slope = run(structure, *(_with_nan(problem, x, [edges]) for x in (operands, tangents)))
         _assert_close(problem, out, _expected(problem, edges, operands))
-        _assert_close(problem, slope, _slope(problem, edges, operands, tangents), roundings=4)
+        # Each operand's part is rounded before they are added, and they may cancel.
+        parts = (_slope(problem, edges, operands, {name: tangents[name]}) for name in moved)
+        for actual, *own in zip(*map(jax.tree.leaves, (slope, *parts)), strict=True):
+            _assert_close(problem, actual, sum(own), rounded=sum(map(abs, own)))
 
 
 def vjp(problem, choose, rng):
@@ -92,7 +95,7 @@ def vjp(problem, choose, rng):
                 pairs = zip(*map(jax.tree.leaves, (slopes, cotangents)), strict=True)
                 expected = sum((slope * exact(cotangent)).sum() for slope, cotangent in pairs)
                 error = abs(((exact(gradient) * direction).sum() - expected).real)
-                allowed = _tolerance(problem, gradient.dtype, exact(gradient), roundings=4)
+                allowed = _tolerance(problem, gradient.dtype, exact(gradient), exact(gradient))
                 assert error <= allowed * np.linalg.norm(direction), name
 
 
@@ -153,27 +156,30 @@ def _slope(problem, edges, operands, tangents):
         return jax.tree.map(lambda out: out.imag / 1e-30, at(1e-30j))
     # Cauchy's formula on a small circle, since complex operands leave no room for a complex step.
     steps = 1e-2 * np.exp(2j * np.pi * np.arange(12) / 12)
-    slopes = (jax.tree.map(lambda out, h=h: out / h, at(h)) for h in steps)
-    with np.errstate(invalid="ignore"):
-        return jax.tree.map(lambda *terms: sum(terms) / len(steps), *slopes)
+    return jax.tree.map(
+        lambda centre, *around: (np.stack(around, -1) - centre[..., None]) @ (1 / steps) / 12,
+        *map(at, [0, *steps]),
+    )
 
 
-def _tolerance(problem, dtype, values, roundings):
-    """For so many roundings to ``dtype``, and a sum of as many terms as an operand or the edges."""
+def _tolerance(problem, dtype, values, rounded):
+    """For a sum of as many terms as any input has, and a few roundings of ``rounded``."""
     types = [jnp.dtype(x.dtype) for x in problem.operands.values()]
     types = [dtype, *(x for x in types if jnp.issubdtype(x, jnp.inexact))]
     accumulation = max(float(jnp.finfo(jnp.promote_types(x, "float32")).eps) for x in types)
     terms = max(problem.form.entries, *(math.prod(x.shape) for x in problem.operands.values()))
     scale = np.abs(values[np.isfinite(values)]).max(initial=1)
-    rounding = roundings * float(jnp.finfo(dtype).eps) * scale
+    rounding = (
+        0 if rounded is None else 4 * float(jnp.finfo(dtype).eps) * abs(rounded).max(initial=1)
+    )
     return rounding + max(accumulation, 1e-14) * (100 * scale + 20 * terms**0.5)
 
 
-def _assert_close(problem, found, expected, roundings=0):
+def _assert_close(problem, found, expected, rounded=None):
     for actual, desired in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
         assert actual.shape == desired.shape
         relative = absolute = 0
         if jnp.issubdtype(actual.dtype, jnp.inexact):
             relative = 0.51 * float(jnp.finfo(actual.dtype).eps)
-            absolute = _tolerance(problem, actual.dtype, desired, roundings)
+            absolute = _tolerance(problem, actual.dtype, desired, rounded)
         np.testing.assert_allclose(exact(actual), desired, relative, absolute, equal_nan=False)
