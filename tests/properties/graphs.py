@@ -121,7 +121,7 @@ def rgcn(choose):
     normalize = choose("normalize", (None, "relation", "degree"))
     operands = {
         "x": Operand((form.shape[1], inputs), dtype, small),
-        "weight": Operand((relations, inputs, choose.features()), choose.other_dtype(dtype)),
+        "weight": Operand((relations, inputs, choose.features()), choose.other_dtype(dtype), small),
     }
     if choose("has values"):
         operands["values"] = Operand((form.entries,), dtype, entry_axis=0)
