@@ -10,6 +10,7 @@ import scipy.sparse
 import jax_sparsered as sparsered
 from benchmarks import matrices
 from jax_sparsered import BSR, CSR, ELL, Graph, RelationalGraph, Segments
+from tests.optional import nnx_or_skip
 
 DENSE = np.array([[0, 2, 0, 1], [0, 0, 0, 0], [3, 0, 0, 4], [0, 0, 5, 0]], np.float32)
 # The same matrix, with unsorted columns and a duplicate.
@@ -78,12 +79,21 @@ WITH_VALUES = {
     "where": lambda f: SEGMENTS.where(f(PER_EDGE)),
     "self_loop_values": lambda f: GRAPH.self_loop_values(f(PER_EDGE)),
     "fill_value": lambda f: sparsered.segment_reduce(PER_EDGE, SEGMENTS, fill_value=f(X[1])),
+    "layer": lambda f: layer("GCNConv")(f(X), GRAPH, f(DATA)),
+    "layer on a pair": lambda f: layer("GATConv", edge_dim=2)((f(X), f(X)), GRAPH, f(PER_EDGE)),
 }
 FROM_SCIPY = [
     CSR.from_scipy,
     ELL.from_scipy,
     *(functools.partial(x.from_scipy, block_shape=y) for x in (BSR, ELL) for y in ((1, 1), (3, 2))),
 ]
+
+
+def layer(name, **options):
+    rngs = nnx_or_skip().Rngs(0)
+    from jax_sparsered import nn
+
+    return getattr(nn, name)(2, 2, **options, rngs=rngs)
 
 
 def assert_same(found, expected, form):

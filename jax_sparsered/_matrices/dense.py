@@ -13,12 +13,13 @@ from jax_sparsered._matrices.layout import Block, Layout
 from jax_sparsered._matrices.packing import Survey
 from jax_sparsered._primitives.meshes import replicated
 from jax_sparsered._structures.building import running_sum
+from jax_sparsered._structures.checks import as_array
 from jax_sparsered._structures.graph import Graph, pattern_of, sum_by_receiver
 
 
 def survey(a: Any, block: Block) -> Survey:
     """Of the elements, or the blocks, that are not all zero."""
-    a = replicated(a) if isinstance(a, jax.Array) else np.asarray(a)
+    a = replicated(a) if isinstance(a, jax.Array) else as_array("a", a)
     if a.ndim != 2:
         raise ValueError(
             f"a must be a dense 2-D array, but has shape {a.shape}. For a batch use jax.vmap, "

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
 
 from jax_sparsered._matrices import arguments, dense, foreign
@@ -46,7 +45,7 @@ class ELL(Matrix):
                 f"data has shape {data.shape}, but must be [rows, width] or [rows, width, r, c]."
             )
         layout = Layout(arguments.as_pair("shape", shape), arguments.block_of(data, 2, block_shape))
-        indices = arrays[1] if isinstance(arrays[1], jax.Array) else np.asarray(arrays[1])
+        indices = checks.as_array("indices", arrays[1])
         if indices.ndim != 2 or len(indices) != layout.grid[0]:
             raise ValueError(
                 f"indices has shape {indices.shape}, but {arguments.describe_rows(layout)} "

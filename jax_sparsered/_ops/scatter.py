@@ -94,7 +94,7 @@ def fused_scatter_reduce(
 
 
 def _as_index(index: Any, num_segments: int, shape: tuple[int, ...], axis: int) -> checks.Indices:
-    index = index if isinstance(index, jax.Array) else np.asarray(index)
+    index = checks.as_array("index", index)
     if index.dtype.kind not in "iu" and index.size > 0:
         raise TypeError(f"index must hold integers, but is {index.dtype}. Use .astype().")
     accepted = dict.fromkeys([shape[axis : axis + 1], shape[: axis + 1], shape])

@@ -45,7 +45,7 @@ class ShardedSegments(Sharded):
         return self._local.num_segments
 
     def where(self, x: ArrayLike, fill_value: ArrayLike = 0) -> jax.Array:
-        return where_present(self, jnp.asarray(x), fill_value)
+        return where_present(self, checks.as_operand("x", x), fill_value)
 
     def __getattr__(self, name: str) -> Any:
         raise _missing(self, Segments, name)
@@ -147,7 +147,7 @@ class ShardedGraph(Sharded):
     def self_loop_values(self, values: ArrayLike, fill_value: ArrayLike = 1) -> jax.Array:
         """As ``Graph.self_loop_values``, for sharded values."""
         num_nodes(self, "self_loop_values")
-        return loop_values(self, jnp.asarray(values), fill_value)
+        return loop_values(self, checks.as_operand("values", values), fill_value)
 
     def __getattr__(self, name: str) -> Any:
         raise _missing(self, Graph, name)

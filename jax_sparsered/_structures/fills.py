@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sparsered._structures.checks import as_operand
+
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +22,8 @@ def held(fill_value: Any) -> Any:
     """A form that can be passed to a jitted function."""
     if isinstance(fill_value, tuple):
         return tuple(map(held, fill_value))
+    if isinstance(fill_value, np.ndarray | list):
+        return as_operand("fill_value", fill_value)
     return _Integer(int(fill_value)) if isinstance(fill_value, int | np.integer) else fill_value
 
 

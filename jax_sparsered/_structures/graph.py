@@ -173,7 +173,7 @@ class Graph:
         A node's new loop gets the sum of its earlier loops' values, or else ``fill_value``.
         """
         num_nodes(self, "self_loop_values")
-        return loop_values(self, jnp.asarray(values), fill_value)
+        return loop_values(self, checks.as_operand("values", values), fill_value)
 
     def sorted(self) -> tuple["Graph", jax.Array]:
         """The graph with its edges in receiver order, and the ``order`` that takes values there.

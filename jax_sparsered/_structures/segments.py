@@ -123,7 +123,7 @@ class Segments:
 
     def where(self, x: ArrayLike, fill_value: ArrayLike = 0) -> jax.Array:
         """The per-entry array ``x``, with ``fill_value`` in place of its absent entries."""
-        return where_present(self, jnp.asarray(x), fill_value)
+        return where_present(self, checks.as_operand("x", x), fill_value)
 
     def __repr__(self) -> str:
         if not hasattr(self.ids, "shape"):  # JAX also fills pytrees with placeholders

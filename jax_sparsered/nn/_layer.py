@@ -10,6 +10,7 @@ from flax import nnx
 from jax.typing import ArrayLike, DTypeLike
 
 import jax_sparsered as sparsered
+from jax_sparsered._structures.checks import as_operand
 
 AnyGraph = sparsered.Graph | sparsered.ShardedGraph
 Widths = int | tuple[int, int]
@@ -57,7 +58,7 @@ class GraphLayer(nnx.Module):
                     f"The graph has {graph.shape[1]} senders and {graph.shape[0]} receivers, so "
                     "pass x as (sender_x, receiver_x)."
                 )
-            x = (jnp.asarray(x),) * 2
+            x = (as_operand("x", x),) * 2
         if len(x) != 2 or x[0] is None:
             raise ValueError("x must be an array, or the pair (sender_x, receiver_x).")
         if x[1] is None and self._needs_receivers:
@@ -69,7 +70,7 @@ class GraphLayer(nnx.Module):
         return senders, self._checked(x[1], graph, "receivers", widths[1])
 
     def _checked(self, x: ArrayLike, graph: AnyGraph, role: str, width: int | None) -> jax.Array:
-        x, nodes = jnp.asarray(x), graph.shape[role == "senders"]
+        x, nodes = as_operand("x", x), graph.shape[role == "senders"]
         has_axes = x.ndim == 2 or (x.ndim > 2 and self._takes_inner_axes)
         if not has_axes or len(x) != nodes or width not in (None, x.shape[-1]):
             raise ValueError(
@@ -89,7 +90,7 @@ class GraphLayer(nnx.Module):
                 f"This {name} takes no edge_features. Leave them out, or use an attention layer or "
                 "a PNAConv that was built with edge_dim."
             )
-        features = jnp.asarray(features)
+        features = as_operand("edge_features", features)
         rows = features[:, None] if features.ndim == 1 else features
         if rows.shape != (graph.num_edges, self.edge_dim):
             raise ValueError(
@@ -127,7 +128,7 @@ def as_widths(in_features: Any) -> tuple[int, int]:
 def as_weights(edge_features: ArrayLike | None, graph: AnyGraph, owner: str) -> jax.Array | None:
     if edge_features is None:
         return None
-    weights = jnp.asarray(edge_features)
+    weights = as_operand("edge_features", edge_features)
     size = graph.shape[1] if owner == "hyperedge" else graph.num_edges
     if weights.shape not in ((size,), (size, 1)):
         raise ValueError(
