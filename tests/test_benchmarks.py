@@ -112,6 +112,17 @@ def test_the_reductions_agree_with_their_peers(tmp_path):
     assert "max+gradient on graph" in run_python("-m", "benchmarks", *options).stdout
 
 
+def test_each_mode_of_a_call_agrees_with_plain_jax(tmp_path):
+    options = ["--api", "large", "--only", "^(spmm|todense)$", "--scale", 0.001]
+    assert "compile ms" in run_python("-m", "benchmarks", *options, "--output", tmp_path).stdout
+    cases = json.loads((tmp_path / "results.json").read_text())["cases"]
+    assert {(case["workload"], case["variant"]) for case in cases} == {
+        *(("spmm", mode) for mode in ("jit", "grad", "vmap", "eager")),
+        *(("todense", mode) for mode in ("jit", "eager")),
+    }
+    assert all(case["peers"]["plain JAX"]["difference"] < 1e-4 for case in cases)
+
+
 def test_every_form_of_a_file_gives_the_same_matrix(tmp_path):
     (tmp_path / "symmetric.mtx").write_text(SYMMETRIC)
     (tmp_path / "duplicates.MTX").write_bytes(GENERAL.replace("\n", "\r\n").encode())

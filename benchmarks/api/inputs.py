@@ -85,7 +85,8 @@ def draw(size: Size) -> tuple[Inputs, Inputs]:
     reals = {name: noise(i, shape, "float32") for i, (name, shape) in enumerate(shapes.items())}
     dense = np.where(rng.random((side, side)) < 0.05, noise(0, (side, side), "float32"), 0)
 
-    ends, shape = {"senders": senders, "receivers": receivers}, (nodes, nodes)
+    ends: Inputs = {"senders": senders, "receivers": receivers}
+    shape = nodes, nodes
     graph = sparsered.Graph.from_edges(**ends, num_nodes=nodes)
     arrays = {
         **ends,

@@ -24,7 +24,8 @@ def is_lowered(precision: jax.lax.PrecisionLike) -> bool:
     default = config.jax_default_matmul_precision
     if precision is None and default is None:
         return False
-    return _is_lowered(tuple(precision) if isinstance(precision, list) else precision, default)
+    hashable: Any = tuple(precision) if isinstance(precision, list) else precision
+    return _is_lowered(hashable, default)
 
 
 @functools.cache

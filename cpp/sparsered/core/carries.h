@@ -6,7 +6,9 @@
 #pragma once
 
 #include "sparsered/core/arguments.h"
+#include "sparsered/core/dtypes.h"
 #include "sparsered/core/partition.h"
+#include "sparsered/core/states.h"
 
 namespace sparsered {
 
@@ -58,5 +60,11 @@ class Carries {
   State* states_;
   Split* splits_;
 };
+
+inline int64_t sum_carries_bytes(const ProductShape& shape, const Partition& partition) {
+  return visit_dtype(shape.dtype, [&]<class T>() {
+    return Carries<Sum<Accumulator<T>>>::bytes(shape, partition);
+  });
+}
 
 }  // namespace sparsered

@@ -180,12 +180,6 @@ struct FoldTask {
   }
 };
 
-int64_t carries_bytes(const ProductShape& shape, const Partition& partition) {
-  return visit_dtype(shape.dtype, [&]<class T>() {
-    return Carries<Sum<Accumulator<T>>>::bytes(shape, partition);
-  });
-}
-
 void fold(const Workers& workers, const FoldArgs& args, const Partition& partition,
           int64_t tiles_per_chunk, const PrepareChunk& prepare, void* scratch) {
   visit_dtype(args.shape.dtype, [&]<class T>() {
@@ -215,11 +209,11 @@ Partition chunked_partition(const ProductShape& shape) {
 }  // namespace
 
 int64_t Backend::fold_scratch_bytes(const ProductShape& shape) {
-  return carries_bytes(shape, partition_of(shape));
+  return sum_carries_bytes(shape, partition_of(shape));
 }
 
 int64_t Backend::chunked_fold_scratch_bytes(const ProductShape& shape) {
-  return carries_bytes(shape, chunked_partition(shape));
+  return sum_carries_bytes(shape, chunked_partition(shape));
 }
 
 void Backend::run(const FoldArgs& args, void* scratch) const {

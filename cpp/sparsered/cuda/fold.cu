@@ -19,22 +19,16 @@ void fold_padded(cudaStream_t stream, FoldArgs args, const Padding& padding, voi
       stream, args, fold_schedule(args.shape, args.order.data != nullptr), scratch);
 }
 
-int64_t carries_bytes(const ProductShape& shape, const FoldSchedule& schedule) {
-  return visit_dtype(shape.dtype, [&]<class T>() {
-    return Carries<Sum<Accumulator<T>>>::bytes(shape, schedule.partition);
-  });
-}
-
 }  // namespace
 
 int64_t Backend::fold_scratch_bytes(const ProductShape& given) {
   const Padding padding = padding_of(given);
   const ProductShape& shape = padding.shape();
-  return padding.scratch_bytes() + carries_bytes(shape, fold_schedule(shape, false));
+  return padding.scratch_bytes() + sum_carries_bytes(shape, fold_schedule(shape, false).partition);
 }
 
 int64_t Backend::chunked_fold_scratch_bytes(const ProductShape& shape) {
-  return carries_bytes(shape, chunked_fold_schedule(shape));
+  return sum_carries_bytes(shape, chunked_fold_schedule(shape).partition);
 }
 
 void Backend::run(const FoldArgs& args, const PrepareChunk& prepare, void* scratch) const {
