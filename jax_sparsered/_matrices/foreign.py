@@ -104,16 +104,27 @@ def to_bcsr(arrays: tuple[Any, Any, Any], shape: tuple[int, int]) -> Any:
     from jax.experimental.sparse import BCSR
 
     data, indices, indptr = arrays
-    return BCSR((data, jnp.where(indices >= 0, indices, shape[1]), indptr), shape=shape)
+    return BCSR((data, _past_the_end(indices, size=shape[1]), indptr), shape=shape)
 
 
 def to_bcoo(scalars: Entries) -> Any:
     from jax.experimental.sparse import BCOO
 
     rows, columns, values, (shape, *_) = scalars
-    indices = jnp.stack([rows, columns], axis=1)
-    indices = jnp.where(indices >= 0, indices, jnp.asarray(shape, indices.dtype))
-    return BCOO((jnp.where(rows >= 0, values, jnp.zeros_like(values)), indices), shape=shape)
+    return BCOO(_coordinate_arrays(values, rows, columns, shape=shape), shape=shape)
+
+
+@step
+def _past_the_end(indices: jax.Array, *, size: int) -> jax.Array:
+    return jnp.where(indices >= 0, indices, size)
+
+
+@step
+def _coordinate_arrays(
+    values: jax.Array, rows: jax.Array, columns: jax.Array, *, shape: tuple[int, int]
+) -> tuple[jax.Array, jax.Array]:
+    indices = _past_the_end(rows, size=shape[0]), _past_the_end(columns, size=shape[1])
+    return jnp.where(rows >= 0, values, jnp.zeros_like(values)), jnp.stack(indices, axis=1)
 
 
 @step
