@@ -34,7 +34,7 @@ def kernel_calls(function, *arguments):
 @pytest.mark.parametrize("axes", SOME_MAPPED)
 @pytest.mark.parametrize("operation", ["spmm", "sddmm"])
 @pytest.mark.parametrize("width", [1, 136])
-def test_vmap_over_any_arguments_is_one_call(rng, operation, axes, width):
+def test_vmap_over_any_arguments_has_no_loop(rng, operation, axes, width):
     base = skewed_edges(rng)
     edges = [shuffled(rng, base) for _ in range(3)]
     rows, columns = ((3, size, width) for size in base.shape)
@@ -50,7 +50,8 @@ def test_vmap_over_any_arguments_is_one_call(rng, operation, axes, width):
     mapped = jax.vmap(getattr(sparsered, operation), axes)
     expected = [getattr(e, operation)(p, q) for e, p, q in zip(*picks, strict=True)]
     assert_close(mapped(*arguments), np.stack(expected))
-    assert kernel_calls(mapped, *arguments) == 1
+    is_left_to_xla = (operation, width) == ("sddmm", 1)  # two gathers and a product
+    assert kernel_calls(mapped, *arguments) == (0 if is_left_to_xla else 1)
 
 
 def test_nested_vmap_over_different_arguments(rng):
