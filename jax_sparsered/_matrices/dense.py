@@ -6,14 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jax_sparsered._matrices.arrays import add_at, step, take, true_positions
 from jax_sparsered._matrices.layout import Block, Layout
 from jax_sparsered._matrices.packing import Survey
 from jax_sparsered._primitives.meshes import replicated
 from jax_sparsered._structures.building import running_sum
-from jax_sparsered._structures.checks import as_array
+from jax_sparsered._structures.checks import as_array, max_index
 from jax_sparsered._structures.graph import Graph, pattern_of, sum_by_receiver
 
 
@@ -27,7 +26,7 @@ def survey(a: Any, block: Block) -> Survey:
         )
     layout = Layout((a.shape[0], a.shape[1]), block)
     most = math.prod(layout.grid)
-    if isinstance(a, jax.Array) and most > np.iinfo(jnp.result_type(int)).max:
+    if isinstance(a, jax.Array) and most > max_index():
         raise ValueError(
             f"a has {a.size} elements, which need int64 indices. "
             "Call jax.config.update('jax_enable_x64', True), or pass a NumPy array."

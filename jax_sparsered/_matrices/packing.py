@@ -34,7 +34,7 @@ class Survey(NamedTuple):
 def compressed_rows(survey: Survey, capacity: int | None) -> tuple[Any, Any, Any]:
     """``(data, indices, indptr)``."""
     if capacity is not None:
-        capacity = checks.as_size("capacity", capacity, _max_entries())
+        capacity = checks.as_size("capacity", capacity, checks.max_index())
     if checks.is_concrete(survey.indptr):
         needed = int(np.asarray(survey.indptr)[-1])
         capacity = _enough("capacity", capacity, needed, f"the result has {needed} {_unit(survey)}")
@@ -127,15 +127,11 @@ def _check_blow_up(survey: Survey, longest: int, total: int, reason: str) -> Non
 
 
 def _check_slots(rows: int, width: int) -> None:
-    if rows * width > _max_entries():
+    if rows * width > checks.max_index():
         raise ValueError(
             f"{rows} rows of width {width} make {rows * width} slots, and the limit is "
-            f"{_max_entries()}. Use CSR or BSR, which pad nothing."
+            f"{checks.max_index()}. Use CSR or BSR, which pad nothing."
         )
-
-
-def _max_entries() -> int:
-    return int(np.iinfo(jax.dtypes.canonicalize_dtype(np.int64)).max)
 
 
 def _unit(survey: Survey) -> str:

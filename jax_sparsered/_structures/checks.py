@@ -86,11 +86,16 @@ def as_size(name: str, value: Any, limit: int = _native.cpu.max_segments) -> int
     return size
 
 
+def max_index() -> int:
+    """The most that JAX's widest indices can count, which depends on x64."""
+    return int(np.iinfo(jax.dtypes.canonicalize_dtype(np.int64)).max)
+
+
 def needs_wide_indices(entries: int) -> bool:
     """It is an error to need them without x64."""
     if entries < np.iinfo(np.int32).max:  # running sums have one element more
         return False
-    if not jax.config.jax_enable_x64:
+    if max_index() == np.iinfo(np.int32).max:
         raise ValueError(
             f"{entries} entries need int64 indices. Call jax.config.update('jax_enable_x64', True)."
         )
