@@ -69,14 +69,14 @@ def test_segment_shapes(rng, lengths, trailing):
 @pytest.mark.parametrize(
     "dtype", ["bool", "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"]
 )
-@pytest.mark.parametrize("trailing", [(), (5,)])
-def test_integers_follow_jnp(rng, dtype, trailing):
+@pytest.mark.parametrize(("length", "trailing"), [(20, ()), (700, ()), (700, (5,))])
+def test_integers_follow_jnp(rng, dtype, length, trailing):
     with jax.enable_x64("64" in dtype):
-        data = rng.integers(0, 256, (3, 700, *trailing, 8), np.uint8).view(np.uint64)[..., 0]
+        data = rng.integers(0, 256, (3, length, *trailing, 8), np.uint8).view(np.uint64)[..., 0]
         data = jnp.asarray(data % 2 == 0 if dtype == "bool" else data.astype(dtype))
         names = ("sum", "prod", "min", "max", "all", "any", "argmin", "argmax", "mean")
-        segments = Segments.from_lengths([700] * 3, 2100)
-        grouped = sparsered.segment_reduce(data.reshape(2100, *trailing), segments, names)
+        segments = Segments.from_lengths([length] * 3, 3 * length)
+        grouped = sparsered.segment_reduce(data.reshape(-1, *trailing), segments, names)
         for name, first, second in zip(
             names, grouped, sparsered.reduce(data, names, axis=1), strict=True
         ):
@@ -101,6 +101,8 @@ def test_complex_sums_and_means(rng):
     [
         ((300, 1), -1),
         ((300, 7), 1),
+        ((3, 23), 1),
+        ((515, 256), 1),
         ((2200, 160), 1),
         ((3, 1000), 1),
         ((2, 70_001), 1),
@@ -115,6 +117,15 @@ def test_dense(rng, shape, axis, names):
     rows = np.moveaxis(x, axis, 0)
     results = [out[None] for out in sparsered.reduce(x, names, axis=axis)]
     assert_reduced(results, names, rows, np.zeros(len(rows), int), 1)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_batch_of_short_rows_with_ties_and_nan(rng, x64, dtype):
+    x = rng.choice([-np.inf, 0, 1, 2, np.nan], (7, 3, 19), p=[0.3, 0.3, 0.3, 0.08, 0.02])
+    names = ("min", "max", "argmin", "argmax")
+    results = jax.vmap(lambda x: sparsered.reduce(x, names))(x.astype(dtype))
+    for name, found in zip(names, results, strict=True):
+        np.testing.assert_array_equal(found, getattr(np, name)(x, axis=-1))
 
 
 @pytest.mark.parametrize("index_rank", [1, 2, 3])

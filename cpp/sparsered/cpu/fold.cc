@@ -193,11 +193,8 @@ void fold(const Workers& workers, const FoldArgs& args, const Partition& partiti
       });
     }
 
-    const int64_t joins_per_task = ceil_div(int64_t{1} << 16, args.shape.width());
-    workers.for_each(ceil_div(carries.count(), joins_per_task), [&](int64_t group) {
-      const int64_t first = group * joins_per_task;
-      for (int64_t i = first; i < lesser(first + joins_per_task, carries.count()); ++i)
-        task(i).join();
+    workers.for_each_range(carries.count(), joins_per_task(args.shape), [&](auto begin, auto end) {
+      for (int64_t i = begin; i < end; ++i) task(i).join();
     });
   });
 }

@@ -39,8 +39,9 @@ class PieceFold {
     workers.for_each(tiles, [&](int64_t i) {
       run_vectorized(Task<false>{args, partition, scratch, i}, vector_bytes);
     });
-    workers.for_each(tiles, [&](int64_t i) {
-      run_vectorized(Task<true>{args, partition, scratch, i}, vector_bytes);
+    workers.for_each_range(tiles, joins_per_task(args.shape), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        run_vectorized(Task<true>{args, partition, scratch, i}, vector_bytes);
     });
   }
 

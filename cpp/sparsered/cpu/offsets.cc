@@ -29,9 +29,8 @@ void Backend::run(const StartsArgs& args, void*) const {
 
 void Backend::run(const MilestoneArgs& args) const {
   constexpr int64_t kPerTask = 2048;
-  const int64_t count = args.shape.batch * args.count();
-  workers.for_each(ceil_div(count, kPerTask), [&](int64_t task) {
-    for (int64_t i = task * kPerTask; i < lesser((task + 1) * kPerTask, count); ++i) {
+  workers.for_each_range(args.shape.batch * args.count(), kPerTask, [&](auto begin, auto end) {
+    for (int64_t i = begin; i < end; ++i) {
       args.shape.wide_indices ? args.find<int64_t>(i) : args.find<int32_t>(i);
     }
   });

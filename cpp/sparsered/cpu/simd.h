@@ -118,6 +118,22 @@ SPARSERED_INLINE Acc sum_lanes(const Vector<Acc, kLanes>& values) {
   }
 }
 
+// Lane j of vector i trades places with lane i of vector j.
+template <int kDistance, class Values, int... kLane>
+SPARSERED_INLINE void transpose(Values* square, std::integer_sequence<int, kLane...> lanes) {
+  constexpr int kLanes = sizeof...(kLane);
+  SPARSERED_UNROLL
+  for (int i = 0; i < kLanes; ++i) {
+    if (i & kDistance) continue;
+    const Values upper = square[i], lower = square[i + kDistance];
+    square[i] = __builtin_shufflevector(
+        upper, lower, (kLane & kDistance ? kLanes + kLane - kDistance : kLane)...);
+    square[i + kDistance] = __builtin_shufflevector(
+        upper, lower, (kLane & kDistance ? kLanes + kLane : kLane + kDistance)...);
+  }
+  if constexpr (kDistance > 1) transpose<kDistance / 2>(square, lanes);
+}
+
 // 0, 1, 2 and so on.
 template <class Acc, int kLanes>
 SPARSERED_INLINE Vector<Acc, kLanes> lane_numbers() {

@@ -19,6 +19,10 @@ inline Partition partition_of(const ProductShape& shape, int64_t elements = 1 <<
   return {shape.segments, shape.entries, round_up<int>(items, kMilestoneSpacing)};
 }
 
+inline int64_t joins_per_task(const ProductShape& shape) {
+  return ceil_div(int64_t{1} << 16, shape.width());
+}
+
 struct StagedTile : Tile {
   Split split;
   // Segment i has entries [bounds[i], bounds[i + 1]); number `segments` has the trailing ones.

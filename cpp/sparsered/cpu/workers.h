@@ -39,6 +39,13 @@ struct Workers {
     work();
     while (progress->done.load() < count) std::this_thread::yield();
   }
+
+  // Calls `task(begin, end)` for ranges of `size`, where one index is too little work to hand over.
+  template <class Task>
+  void for_each_range(int64_t count, int64_t size, const Task& task) const {
+    for_each(ceil_div(count, size),
+             [&](int64_t i) { task(i * size, lesser((i + 1) * size, count)); });
+  }
 };
 
 }  // namespace sparsered::cpu
