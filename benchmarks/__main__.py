@@ -32,7 +32,7 @@ from benchmarks import (
     workloads,
 )
 from benchmarks.api import suite
-from benchmarks.cases import Trial
+from benchmarks.cases import Trial, why_no_layers
 from benchmarks.measure import construction_ms, copy_bytes_per_ms, dispatch_ms, measure
 from benchmarks.results import Row
 from benchmarks.timing import KernelClock, WallClock
@@ -93,7 +93,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--only", default="", help="with --api, a pattern for the calls' names")
     parser.add_argument("--output", type=pathlib.Path, default=pathlib.Path("benchmark-results"))
     options = parser.parse_args()
-    if options.training is not None and not all(map(importlib.util.find_spec, ("flax", "optax"))):
+    if options.training is not None and (why_no_layers() or not importlib.util.find_spec("optax")):
         parser.error("--training needs Flax and Optax: pip install '.[examples]'")
     for mode in ("blocks", "api"):
         if getattr(options, mode) is not None and options.files:

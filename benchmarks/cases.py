@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,6 +21,17 @@ if TYPE_CHECKING:
 # Dense products go to cuBLAS, as PyTorch's do. At these shapes XLA's own kernels make every
 # contender slower, and take twice as long to compile.
 CUBLAS = {"xla_gpu_enable_triton_gemm": False}
+
+
+def why_no_layers() -> str:
+    """Empty if Flax is installed and imports on this jax."""
+    try:
+        importlib.import_module("jax_sparsered.nn")
+    except ImportError as error:
+        if error.name != "flax":
+            raise
+        return str(error)
+    return ""
 
 
 class Structure(NamedTuple):

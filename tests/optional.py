@@ -4,13 +4,11 @@ import importlib
 
 import pytest
 
+from benchmarks.cases import why_no_layers
+
 
 def nnx_or_skip():
     """``flax.nnx``, unless Flax is absent or does not import on this jax."""
-    try:
-        importlib.import_module("jax_sparsered.nn")
-    except ImportError as error:
-        if error.name != "flax":
-            raise
-        pytest.skip(str(error), allow_module_level=True)
+    if reason := why_no_layers():
+        pytest.skip(reason, allow_module_level=True)
     return importlib.import_module("flax.nnx")

@@ -192,6 +192,7 @@ def test_every_model_takes_the_same_step_as_its_peers(small_suite):
 
 
 def test_training_skips_a_matrix_that_is_not_square(capsys):
+    nnx_or_skip()
     assert training.trials_on(random_matrix(20, 30)) == []
     assert "random is skipped" in capsys.readouterr().out
 

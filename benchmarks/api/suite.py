@@ -1,7 +1,6 @@
 """Each call in each mode, at sizes and widths that no kernel was tuned on."""
 
 import functools
-import importlib.util
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 
 from benchmarks.api import growth, operations, structures
 from benchmarks.api.inputs import Call, Inputs, Size, draw, split, step
-from benchmarks.cases import Run, Trial, jitted
+from benchmarks.cases import Run, Trial, jitted, why_no_layers
 from benchmarks.results import Row
 
 MODES = ("jit", "grad", "vmap", "eager", "growth")
@@ -58,7 +57,7 @@ def _prepared(only: str, size: Size) -> tuple[dict[str, Call], Inputs, Inputs]:
     fixed, reals = draw(size)
     calls = operations.reductions(size) | operations.on_graphs(size) | operations.on_matrices(size)
     calls |= structures.constructors(size) | structures.conversions(fixed)
-    if importlib.util.find_spec("flax"):
+    if not why_no_layers():
         from benchmarks.api.layers import layers
 
         calls |= layers(fixed, size.features)
