@@ -186,6 +186,27 @@ def test_traced_arrays_are_repaired(rng, entries, segments, index):
             assert 0 <= found.min() <= found.max() < len(indptr)
 
 
+def test_wide_ids_do_not_wrap_into_range(x64):
+    """With more segments than entries, every back end leaves the gather to XLA."""
+    wild = np.array([2**32 + 1, 2 - 2**32, 3])
+    sound = Segments.from_ids(np.array([-1, -1, 3]), 5)
+    broken = jax.tree.map(lambda leaf: wild if leaf is sound.ids else leaf, sound)
+
+    @jax.jit
+    def run(ids, x):
+        ends = {"senders": ids, "receivers": ids, "num_nodes": 5}
+        return (
+            sparsered.gather(x, broken),
+            sparsered.gather(x, Segments.from_ids(ids, 5)),
+            sparsered.sddmm(sparsered.Graph.from_edges(**ends), x, x**0),
+            sparsered.scatter_reduce(x[1:4], ids, 5, deterministic=False)[1:4],
+            sparsered.CSR((x[1:4], ids, np.array([0, 3])), (1, 5)).todense()[0, 1:4],
+            sparsered.ELL((x[None, 1:4], ids[None]), (1, 5)).todense()[0, 1:4],
+        )
+
+    assert [found.tolist() for found in run(wild, np.arange(1.0, 6))] == [[0, 0, 4]] * 6
+
+
 def test_host_kernels_take_strided_arrays():
     offsets, order = group(np.array([2, 9, 0, 9, 1])[::2], 3)
     assert (offsets.tolist(), order.tolist()) == ([0, 1, 2, 3], [1, 2, 0])

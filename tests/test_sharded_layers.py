@@ -1,5 +1,7 @@
 """Layers give the same results and gradients on a sharded graph."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,13 +14,15 @@ from tests.sharding import assert_same, collectives, make_mesh, normal, place, r
 nnx = nnx_or_skip()
 nn = pytest.importorskip("jax_sparsered.nn")
 
+# The whole graph may run on a GPU, whose default is TF32, and its shards on the CPU.
+Linear = functools.partial(nnx.Linear, precision="highest")
 PNA = {"aggregators": ("mean", "max", "std"), "scalers": "amplification", "deg": [1, 2, 3]}
 # A layer's class, its options, and the width of its edge features.
 LAYERS = {
     "gcn": (nn.GCNConv, {}, None),
     "gcn with weights": (nn.GCNConv, {}, 1),
     "sage": (nn.SAGEConv, {"aggr": ("mean", "max"), "normalize": True}, None),
-    "gin": (lambda *widths, rngs: nn.GINConv(nnx.Linear(*widths, rngs=rngs)), {}, None),
+    "gin": (lambda *widths, rngs: nn.GINConv(Linear(*widths, rngs=rngs)), {}, None),
     "gat": (nn.GATConv, {"heads": 2, "edge_dim": 2, "dropout_rate": 0.3}, 2),
     "gatv2": (nn.GATv2Conv, {"heads": 2, "concat": False}, None),
     "gatv2 with edges": (nn.GATv2Conv, {"edge_dim": 2}, 2),

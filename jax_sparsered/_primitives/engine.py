@@ -76,6 +76,8 @@ def shared_axes(operand: Any, result: Any, batch_rank: int) -> tuple[int, ...]:
 
 def take(x: jax.Array, ids: jax.Array) -> jax.Array:
     """``x[ids]``, or 0 for an id out of range. For lowerings: its transpose uses atomics."""
+    if ids.dtype.itemsize == 8:  # JAX narrows them, which could wrap one into range
+        ids = ids.clip(-1, len(x))
     # XLA would otherwise spend many seconds folding a gather of constant arrays.
     rows = x.at[jax.lax.optimization_barrier(ids)]
     return rows.get(mode="fill", fill_value=0, wrap_negative_indices=False)
