@@ -9,7 +9,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 option(SPARSERED_WERROR "Treat warnings in the kernels as errors" OFF)
 set(SPARSERED_SANITIZE "" CACHE STRING "Sanitizers for the CPU module: address,undefined or thread")
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
 function(ask_python result)

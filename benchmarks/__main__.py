@@ -52,7 +52,7 @@ MODES = {
     "api": ("every public function and layer", suite.CHOICES),
 }
 
-Tables = dict[str, list[Trial]]  # by heading; they compile together
+type Tables = dict[str, list[Trial]]  # by heading; they compile together
 
 
 def parse_options() -> argparse.Namespace:

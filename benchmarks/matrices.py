@@ -75,7 +75,7 @@ _VARIATIONS: dict[str, dict[str, Any]] = {
 _MODERATE = Social(300_000, 32_000_000, 1.0, 10_000, 3_000, 0.8)
 
 # Rows, columns and the side of the square matrix.
-Coordinates = tuple[jax.Array | np.ndarray, jax.Array | np.ndarray, int]
+type Coordinates = tuple[jax.Array | np.ndarray, jax.Array | np.ndarray, int]
 
 
 def _social(spec: Social, shuffle: bool, scale: float) -> Coordinates:

@@ -26,7 +26,7 @@ _PREPARED_LATE = ("cuSPARSE", "PyTorch", "PyG", "MKL", "SciPy", _DENSE)
 _USABLE = 0.9  # of the free memory, since it may be in pieces
 
 # For each contender, a function that gives its Run, or an Outcome if it has none.
-Lineup = dict[str, Callable[[], Any]]
+type Lineup = dict[str, Callable[[], Any]]
 
 
 def copy_bytes_per_ms(clock: KernelClock | WallClock) -> float:

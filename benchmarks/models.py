@@ -14,7 +14,7 @@ LAYERS, WIDTH, HEADS, LEARNING_RATE = 3, 128, 8, 1e-3
 AGGREGATORS = ("mean", "min", "max", "std")
 SCALERS = ("identity", "amplification", "attenuation")
 
-Weights = dict[str, Any]  # one layer's, nested and named as in our layer
+type Weights = dict[str, Any]  # one layer's, nested and named as in our layer
 
 
 class Adjacency(NamedTuple):

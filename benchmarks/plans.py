@@ -16,7 +16,7 @@ from benchmarks.plan_cases import PlanCase, Planned, Subject, draw, subjects, tr
 from benchmarks.results import Outcome
 from benchmarks.workloads import STANDARD_FORMS, WORKLOADS, Form, Target, among
 
-Step = Callable[[sparsered.CSR, dict[str, jax.Array]], jax.Array]
+type Step = Callable[[sparsered.CSR, dict[str, jax.Array]], jax.Array]
 
 STEPS: dict[str, Step] = {
     "csrmm": lambda a, dense: a.with_data(dense["values"]) @ dense["x"],

@@ -20,7 +20,7 @@ CHOICES = ("splits", "times")
 TIMED = ("arxiv-like", "products-like")  # of the generated graphs
 UNSHARDED, _HEADS = "our unsharded", 8
 
-Arrays = dict[str, jax.Array]
+type Arrays = dict[str, jax.Array]
 
 
 class Step(NamedTuple):

@@ -11,8 +11,8 @@ from benchmarks.cases import Case, Run, Trial, structure_of
 from benchmarks.matrices import Matrix
 from benchmarks.peers import cusparse, plain_jax, pytorch, scipy_sparse
 
-Contender = Callable[[Case], Run]
-Form = tuple[int, str]  # a width and a dtype
+type Contender = Callable[[Case], Run]
+type Form = tuple[int, str]  # a width and a dtype
 
 STANDARD_FORMS = ((32, "float32"), (128, "float32"), (256, "float32"), (128, "bfloat16"))
 SUITE = ("real", "large", "awkward")

@@ -37,6 +37,7 @@ def reason_to_skip_cuda() -> str:
 
 
 def _cuda_requirements() -> list[str]:
+    # A later toolkit's PTX would need a later driver than 580.
     return [] if reason_to_skip_cuda() else [f"nvidia-{part}==13.0.*" for part in _TOOLKIT]
 
 

@@ -13,7 +13,7 @@ FEATURES, HIDDEN, CLASSES, BATCH = 256, 512, 10, 256
 BLOCK, DENSITY = 16, 1 / 8
 ADAM = optax.adam(3e-3)
 
-Parameters = dict[str, Any]
+type Parameters = dict[str, Any]
 
 
 class Samples(NamedTuple):

@@ -14,7 +14,7 @@ import jax_sparsered as sparsered
 from benchmarks.cases import noise
 
 HEADS, RELATIONS, BLOCK, SLOTS = 4, 12, 8, 12
-Inputs = dict[str, Any]
+type Inputs = dict[str, Any]
 
 
 class Size(NamedTuple):

@@ -16,7 +16,7 @@ jax.config.update("jax_bcoo_cusparse_lowering", True)
 warnings.filterwarnings("ignore", category=SparseEfficiencyWarning)
 
 # A function of (structure, x, values), and that structure.
-Product = tuple[Callable[..., jax.Array], Any]
+type Product = tuple[Callable[..., jax.Array], Any]
 
 
 def take(x: jax.Array, ids: jax.Array, is_sorted: bool = False) -> jax.Array:

@@ -18,7 +18,7 @@ warnings.filterwarnings("ignore", "The usage of `scatter")
 _EDGE_ARRAYS = {"gcn": 2, "sage": 1, "gat": 5, "pna": 11}
 
 # A function of (layer, x), which holds the graph.
-Apply = Callable[[Any, Any], Any]
+type Apply = Callable[[Any, Any], Any]
 
 
 def _layer(case: Training, ours: Weights) -> Any:

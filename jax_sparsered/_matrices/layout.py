@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-Block = tuple[int, ...]
+type Block = tuple[int, ...]
 
 
 class Layout(NamedTuple):

@@ -19,7 +19,7 @@ from jax_sparsered._structures.checks import as_operand, check_entries
 from jax_sparsered._structures.distribution import distributed, local
 from jax_sparsered._structures.graph import Graph, check_graph, pattern_of
 
-Arrays = dict[str, jax.Array]
+type Arrays = dict[str, jax.Array]
 
 
 def dot_attention(

@@ -31,8 +31,8 @@ _ALIASES = {
 _SOURCES = {"std": "var", "all": "zeros", "any": "zeros"}
 _REALS = ("float16", "bfloat16", "float32", "float64")
 
-Reduce = str | Sequence[str]
-Reduced = jax.Array | tuple[jax.Array, ...]
+type Reduce = str | Sequence[str]
+type Reduced = jax.Array | tuple[jax.Array, ...]
 
 
 class Reductions(NamedTuple):

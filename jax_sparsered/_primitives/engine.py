@@ -20,7 +20,7 @@ from jax.tree_util import PyTreeDef
 from jax_sparsered import _native
 from jax_sparsered._primitives.meshes import aligned, batch_sharding, on_each_device
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 MAX_INT32_ENTRIES = np.iinfo(np.int32).max  # for kernels that number entries in 31 bits
 

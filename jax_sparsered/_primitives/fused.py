@@ -11,7 +11,7 @@ from jax.interpreters import ad
 
 from jax_sparsered._primitives.engine import Result, define_primitive, over_batch
 
-Function = Callable[..., Sequence[jax.Array]]
+type Function = Callable[..., Sequence[jax.Array]]
 
 
 def define_fused(

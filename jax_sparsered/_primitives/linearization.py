@@ -16,8 +16,8 @@ from jax.tree_util import PyTreeDef
 from jax_sparsered._primitives.engine import Result, accumulator, apply, shared_axes
 from jax_sparsered._primitives.fused import define_fused
 
-Arrays = dict[str, jax.Array]
-Names = tuple[str, ...]
+type Arrays = dict[str, jax.Array]
+type Names = tuple[str, ...]
 
 
 class Linearization:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 
 # Element k is the share of gathers that miss a cache with room for one in 2**k of the columns.
-Misses = tuple[float, ...]
+type Misses = tuple[float, ...]
 
 
 @jax.tree_util.register_dataclass

@@ -13,7 +13,7 @@ from jax_sparsered._sharding.ranges import balanced_cuts, ranked, sender_cuts
 from jax_sparsered._structures.graph import Graph
 from jax_sparsered._structures.similarity import similar_orders
 
-Orders = tuple[np.ndarray, np.ndarray]  # the receivers and the senders, by rank
+type Orders = tuple[np.ndarray, np.ndarray]  # the receivers and the senders, by rank
 
 _BALANCED = 0.08  # how far a shard's edges may be from the mean before that matters most
 _GOOD_ENOUGH = 1.05  # rows on a device, over an even share, at which the search ends

@@ -30,7 +30,7 @@ VERSION = 1
 
 INDEX_FIELDS = ("ids", "indptr", "senders", "receivers", "edge_type")
 
-Form = dict[str, Any]
+type Form = dict[str, Any]
 
 
 def _describe_segments(segments: Segments) -> Form:

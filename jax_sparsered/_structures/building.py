@@ -6,7 +6,7 @@ sound structure for any index values, because traced ones are never checked.
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,10 @@ from jax_sparsered._primitives.group import starts
 from jax_sparsered._primitives.meshes import replicated
 from jax_sparsered._structures.checks import Indices, at_once, is_concrete, needs_wide_indices
 
-Structure = TypeVar("Structure")
-
 MAX_ENTRIES = np.iinfo(np.int64).max
 
 
-def build(
+def build[Structure](
     builder: Callable[..., Structure], *arrays: Indices | None, entries: int, **sizes: Any
 ) -> Structure:
     """Calls ``builder(*arrays, **sizes)`` with all integer arrays in one index type.

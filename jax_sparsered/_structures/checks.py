@@ -11,7 +11,7 @@ import numpy as np
 
 from jax_sparsered import _native
 
-Indices = np.ndarray | jax.Array
+type Indices = np.ndarray | jax.Array
 
 _FROM_ONE = " If these count from 1, subtract 1."
 

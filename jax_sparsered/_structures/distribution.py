@@ -12,7 +12,7 @@ import jax
 from jax_sparsered._primitives.meshes import mesh_axes, mesh_of, resharded
 from jax_sparsered._structures.signatures import ROWS, Operand, Splits, labelled, spec_of, splits_of
 
-Function = Callable[..., Any]
+type Function = Callable[..., Any]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -20,8 +20,8 @@ import jax
 
 from jax_sparsered._primitives.meshes import mesh_axes
 
-Label = str | int  # the axes in "..." are numbered
-Splits = dict[Label, Any]  # the mesh axes of each label that has some
+type Label = str | int  # the axes in "..." are numbered
+type Splits = dict[Label, Any]  # the mesh axes of each label that has some
 
 ROWS = ("r", "s", "e")
 

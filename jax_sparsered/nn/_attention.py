@@ -12,7 +12,7 @@ from jax_sparsered.nn._layer import AnyGraph, GraphLayer, NodeFeatures, Widths, 
 from jax_sparsered.nn._parameters import full_precision, read
 
 # The result, ``[receivers, heads, features]``, and the weights if they were ever stored.
-Attended = tuple[jax.Array, jax.Array | None]
+type Attended = tuple[jax.Array, jax.Array | None]
 
 
 class Dropout(NamedTuple):

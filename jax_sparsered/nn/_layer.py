@@ -12,9 +12,9 @@ from jax.typing import ArrayLike, DTypeLike
 import jax_sparsered as sparsered
 from jax_sparsered._structures.checks import as_operand
 
-AnyGraph = sparsered.Graph | sparsered.ShardedGraph
-Widths = int | tuple[int, int]
-NodeFeatures = ArrayLike | tuple[ArrayLike, ArrayLike | None]
+AnyGraph = sparsered.Graph | sparsered.ShardedGraph  # isinstance takes no type alias
+type Widths = int | tuple[int, int]
+type NodeFeatures = ArrayLike | tuple[ArrayLike, ArrayLike | None]
 
 
 class GraphLayer(nnx.Module):

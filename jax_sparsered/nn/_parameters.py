@@ -52,5 +52,5 @@ def add_bias(x: jax.Array, bias: nnx.Param | None) -> jax.Array:
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
     """Keeps float32 products out of TF32, JAX's default on a GPU, unless the caller has chosen."""
-    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):  # type: ignore[attr-defined]
+    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):
         yield
