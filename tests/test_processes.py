@@ -82,6 +82,16 @@ def features_whole_and_in_pieces():
         np.testing.assert_array_equal(sharded.unshard_edges(sharded.shard_edges(per_edge)), present)
 
 
+def one_side_twice_the_other():
+    rng = np.random.default_rng(0)
+    for shape in [(20, 10), (10, 20)]:
+        sharded = from_shares(random_edges(rng, *shape), 17)
+        with pytest.raises(ValueError, match="pieces of unequal lengths"):
+            sharded.shard_nodes(normal(rng, 10, 3))
+        for x in (normal(rng, size, 3) for size in shape):
+            np.testing.assert_array_equal(sharded.unshard_nodes(sharded.shard_nodes(own(x, 0))), x)
+
+
 def a_plan():
     compare_spmm(from_shares(inputs()[0], 17).plan())
 
@@ -105,6 +115,7 @@ CHECKS = [
     a_process_with_no_edges,
     the_whole_graph_in_each,
     features_whole_and_in_pieces,
+    one_side_twice_the_other,
     a_plan,
     with_the_mesh_set,
 ]

@@ -264,6 +264,9 @@ def test_features_in_the_wrong_layout_are_refused(rng):
         sharded.unshard_nodes(x)
     with pytest.raises(ValueError, match=r"graph\.shard\(mesh, axis\)"):
         sparsered.spmm(graph, laid_out)
+    batch = place(np.stack([laid_out] * mesh.size), mesh, "x")
+    with pytest.raises(ValueError, match="a batch under vmap cannot use that axis"):
+        jax.vmap(lambda x: sparsered.spmm(sharded, x))(batch)
 
 
 def test_what_has_no_sharded_form_says_so(graphs):

@@ -67,13 +67,22 @@ def _off_axis(x: jax.Array, layout: Layout) -> jax.Array:
 
 def _with_size(layouts: list[Layout], lengths: tuple[int, ...], owners: str) -> Layout:
     """``lengths`` has one for each process, of the whole or of a piece."""
-    for layout in layouts:
-        if lengths and (set(lengths) == {layout.size} or sum(lengths) == layout.size):
-            return layout
+    fitting = [
+        layout
+        for layout in layouts
+        if lengths and (set(lengths) == {layout.size} or sum(lengths) == layout.size)
+    ]
+    if len(fitting) == 1:
+        return fitting[0]
+    given = f"x has {' + '.join(map(str, lengths)) or 'no'} rows"
+    if fitting:
+        raise ValueError(
+            f"{given}, which may be copies of one side's nodes or pieces of the other's. Pass "
+            "pieces of unequal lengths, such as the whole in one process and x[:0] in the others."
+        )
     sizes = " or ".join(str(layout.size) for layout in layouts)
     raise ValueError(
-        f"x has {' + '.join(map(str, lengths)) or 'no'} rows, but needs one for each of the "
-        f"{sizes} {owners}, in their order before sharding."
+        f"{given}, but needs one for each of the {sizes} {owners}, in their order before sharding."
     )
 
 

@@ -120,7 +120,16 @@ def _on_each_device(
 
     if not splits:
         return run(*inputs)
-    return jax.shard_map(run, mesh=mesh, in_specs=in_specs, out_specs=result)(*inputs)
+    try:
+        return jax.shard_map(run, mesh=mesh, in_specs=in_specs, out_specs=result)(*inputs)
+    except ValueError as error:
+        # No public API tells which mesh axes vmap has taken, so this cannot be checked earlier.
+        if sharded and str(error).startswith("shard_map "):
+            error.add_note(
+                f"The graph splits rows over {sharded.axis!r}, so a batch under vmap cannot use "
+                "that axis. Move the batch to another, or gather it, with jax.sharding.reshard."
+            )
+        raise
 
 
 def _own_part(array: jax.Array, operand: Operand, splits: Splits, part: Any) -> jax.Array:
