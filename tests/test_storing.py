@@ -69,7 +69,7 @@ def test_pickles_name_nothing_private():
     words = {word for _, word, _ in pickletools.genops(pickle.dumps(SAMPLES)) if type(word) is str}
     assert {word for word in words if word.startswith(("jax", "_"))} <= {
         "jax_sparsered",
-        "_reconstruct",  # NumPy's
+        *("_frombuffer", "_reconstruct"),  # NumPy's
     }
 
 
