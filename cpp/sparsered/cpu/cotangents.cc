@@ -28,7 +28,7 @@ struct Pull {
       scales_.prefetch(entry.column, piece.feature);
     }
 
-    static SPARSERED_INLINE bool is_plain(const Piece&) { return false; }
+    static SPARSERED_INLINE bool is_plain(Entry, const Piece&) { return false; }
 
     template <bool>
     SPARSERED_INLINE Values message(Entry entry, const Piece& piece) const {

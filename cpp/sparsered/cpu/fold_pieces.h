@@ -4,9 +4,9 @@
 // The segments that tiles split are joined afterwards, in order.
 //
 // `Job<kLanes>` names a `State` and is made from `(args, batch)`. Its `message(entry, piece)` gives
-// an entry's features, more quickly where `is_plain(piece)`; `prefetch` asks for them early, and
-// `write(segment, piece, state)` finishes. A job with `kFoldsTiles` has a `fold_tile` in place of
-// the first three.
+// an entry's features, more quickly where `is_plain(greatest, piece)` for a tile's greatest column
+// and position; `prefetch` asks for them early, and `write(segment, piece, state)` finishes. A job
+// with `kFoldsTiles` has a `fold_tile` in place of the first three.
 #pragma once
 
 #include "sparsered/cpu/along.h"
@@ -130,6 +130,11 @@ class PieceFold {
                                     const Emit& emit) const {
       using State = typename Job<kLanes>::State;
       using Integer = IntegerFor<Vector<Acc, kLanes>>;
+      Entry greatest{};
+      for (int i = 0; i < tile.entries; ++i) {
+        greatest.column = greater(greatest.column, tile.columns[i]);
+        greatest.position = greater(greatest.position, positions[i]);
+      }
       for (int local = 0; local <= tile.segments; ++local) {
         pieces.for_each([&](const Piece& piece) __attribute__((always_inline)) {
           const auto fold_by = [&]<bool kPlain>(int first,
@@ -146,8 +151,8 @@ class PieceFold {
             return state;
           };
           const auto fold_run = [&](int first, int stop) __attribute__((always_inline)) {
-            return job.is_plain(piece) ? fold_by.template operator()<true>(first, stop)
-                                       : fold_by.template operator()<false>(first, stop);
+            return job.is_plain(greatest, piece) ? fold_by.template operator()<true>(first, stop)
+                                                 : fold_by.template operator()<false>(first, stop);
           };
           emit(local, piece,
                fold_in_runs<kMaxRun>(tile.bounds[local], tile.bounds[local + 1], fold_run));
@@ -169,7 +174,8 @@ class PieceFold {
           positions[i] = tile.columns[i] < 0 ? kAbsent : positions[i];
         }
       };
-      job.is_plain(kOnly) ? stage.template operator()<true>() : stage.template operator()<false>();
+      job.is_plain({}, kOnly) ? stage.template operator()<true>()
+                              : stage.template operator()<false>();
       std::fill_n(messages + tile.entries, kTilePadding, 0);
 
       const auto values_at = [&](int i) __attribute__((always_inline)) {

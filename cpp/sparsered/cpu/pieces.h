@@ -62,9 +62,9 @@ class Rows {
     return widened<kLanes>(last, 0);
   }
 
-  // Whether `load_plain` may stand in for `load`.
-  SPARSERED_INLINE bool is_plain(const Piece& piece) const {
-    return piece.size == kLanes && !is_half(dtype_);
+  // Whether `load_plain` may stand in for `load`, in all rows up to `last_row`.
+  SPARSERED_INLINE bool is_plain(int64_t last_row, const Piece& piece) const {
+    return last_row * width_ + piece.feature + kLanes <= size_ && !is_half(dtype_);
   }
 
   SPARSERED_INLINE Values load_plain(int64_t row, int64_t feature) const {

@@ -26,8 +26,8 @@ struct Summarize {
       x_.prefetch(row_of(entry), piece.feature + kLanes - 1);
     }
 
-    SPARSERED_INLINE bool is_plain(const Piece& piece) const {
-      return args_.combine == Combine::kNone && x_.is_plain(piece);
+    SPARSERED_INLINE bool is_plain(Entry greatest, const Piece& piece) const {
+      return args_.combine == Combine::kNone && x_.is_plain(row_of(greatest), piece);
     }
 
     template <bool kPlain>
