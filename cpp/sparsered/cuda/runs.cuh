@@ -32,8 +32,10 @@ class Runs {
     closes_[place(i)] = 0;
   }
 
+  // Atomic, since falling offsets give an entry to several segments. `walk` clips their mix.
   __device__ __forceinline__ void mark_segment(Span<int> span, int local) const {
-    closes_[place(span.end - 1)] = local + 1;
+    const uint32_t last = place(span.end - 1);
+    atomicOr(reinterpret_cast<uint32_t*>(closes_) + last / 2, (local + 1) << last % 2 * 16);
   }
 
   template <class Index>
@@ -42,7 +44,7 @@ class Runs {
   // Merges the seat's chunk into `states`, which `close(segment)` takes at each segment's end.
   template <class States, class Close>
   __device__ __forceinline__ void walk(const typename Messages::Args& args,
-                                       const Messages& messages, const Tile&, const Seat& seat,
+                                       const Messages& messages, const Tile& tile, const Seat& seat,
                                        States& states, const Close& close) const {
     const int begin = seat.group * chunk_stride_;
     const int end = begin + lesser<int>(chunk_size_, size_ - seat.group * chunk_size_);
@@ -65,7 +67,7 @@ class Runs {
         Messages::merge(entries.at[k], fetched, k, states);
         const uint32_t closed = k % 2 ? closes.at[k / 2] >> 16 : closes.at[k / 2] & 0xffff;
         if (closed == 0) continue;
-        close(closed - 1);
+        close(lesser<uint32_t>(closed, tile.segments) - 1);
         states = States::identity();
       }
     }

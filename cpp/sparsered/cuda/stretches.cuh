@@ -40,13 +40,16 @@ class Stretches {
     stretches_[i] = {0, 1, false};
   }
 
+  // Atomic, since falling offsets give an entry to several segments.
   __device__ __forceinline__ void mark_segment(Span<int> span, uint16_t local,
                                                bool ends = true) const {
     int chunk_end = (static_cast<uint32_t>(span.begin) / chunk_size_ + 1) * chunk_size_;
 #pragma unroll 1
     for (int first = span.begin; first < span.end; first = chunk_end, chunk_end += chunk_size_) {
       const uint16_t size = lesser(span.end, chunk_end) - first;
-      stretches_[first] = {local, size, ends && span.end <= chunk_end};
+      const Stretch stretch{local, size, ends && span.end <= chunk_end};
+      atomicExch(reinterpret_cast<uint32_t*>(stretches_ + first),
+                 __builtin_bit_cast(uint32_t, stretch));
     }
   }
 
