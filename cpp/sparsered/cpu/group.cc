@@ -13,6 +13,9 @@ int64_t parts_of(const GroupShape& shape) {
   return clamp<int64_t>(shape.entries / greater<int64_t>(shape.segments, 1 << 16), 1, 16);
 }
 
+// With a gap, or threads that count few segments would fight over one cache line.
+int64_t counts_per_part(const GroupShape& shape) { return shape.segments + 1 + 32; }
+
 template <class Index>
 void group(const Workers& workers, const GroupArgs& args, void* scratch) {
   const GroupShape& shape = args.shape;
@@ -21,7 +24,7 @@ void group(const Workers& workers, const GroupArgs& args, void* scratch) {
   const int64_t part_size = ceil_div(shape.entries, parts);
   const int64_t num_keys = shape.segments + 1;
   const auto counts_of = [=](int64_t task) {
-    return static_cast<Index*>(scratch) + task * num_keys;
+    return static_cast<Index*>(scratch) + task * counts_per_part(shape);
   };
   const auto for_each_key = [&](int64_t task, auto body) {
     const Index* ids = static_cast<const Index*>(args.ids) + task / parts * shape.entries;
@@ -57,7 +60,7 @@ void group(const Workers& workers, const GroupArgs& args, void* scratch) {
 }  // namespace
 
 int64_t Backend::group_scratch_bytes(const GroupShape& shape) {
-  return shape.batch * parts_of(shape) * (shape.segments + 1) * (shape.wide_indices ? 8 : 4);
+  return shape.batch * parts_of(shape) * counts_per_part(shape) * (shape.wide_indices ? 8 : 4);
 }
 
 void Backend::run(const GroupArgs& args, void* scratch) const {
