@@ -14,6 +14,7 @@ namespace sparsered::cpu {
 namespace {
 
 constexpr int kTileM = 256, kTileN = 64, kStep = 64, kRowsAtOnce = 4;
+constexpr double kProductsPerTask = 1 << 17;
 
 MatmulPieces pieces_of(const MatmulShape& shape) {
   return {shape, shape.along == kM ? kTileM : shape.along == kN ? kTileN : kMaxPieceLength};
@@ -23,12 +24,26 @@ MatmulPieces pieces_of(const MatmulShape& shape) {
 template <int kSize>
 struct Table {
   int size;
-  Offsets at[kSize];
+  union {
+    Offsets at[kSize];
+  };
+
+  Table() {}  // clearing them all would take longer than a small product
 
   template <Axis kAxis>
   SPARSERED_INLINE void fill(const MatmulArgs& args, const MatmulPiece& piece, int first) {
     size = lesser(piece.extent(args, kAxis) - first, kSize);
-    for (int i = 0; i < size; ++i) at[i] = piece.locate<kAxis>(args, first + i);
+    // One entry's positions lie a stride apart, and only the first needs looking up.
+    const int extent = args.shape.extents[kAxis];
+    int within = kAxis == args.shape.along ? (piece.skipped + first) % extent : first;
+    for (int i = 0; i < size; within = 0) {
+      Offsets next = piece.locate<kAxis>(args, first + i);
+      for (const int stop = i + lesser(extent - within, size - i); i < stop; ++i) {
+        at[i] = next;
+        next.a += args.a.strides[kAxis], next.b += args.b.strides[kAxis];
+        next.out += args.out.strides[kAxis], next.scale += args.scales.strides[kAxis];
+      }
+    }
   }
 };
 
@@ -213,12 +228,18 @@ void Backend::run(const MatmulArgs& args, void* scratch) const {
   visit_dtype(shape.dtype, [&]<class T>() {
     auto* const partials = static_cast<Accumulator<T>*>(scratch);
     // Tiles of m go slowest, so that their part of `a` stays in the caches.
-    workers.for_each(shape.batch * m_tiles * pieces.count() * n_tiles, [&](int64_t task) {
+    const auto multiply = [&](int64_t task) {
       const int64_t number = task / n_tiles, round = number / pieces.count();
       const MatmulPiece piece = pieces.at(args, round / m_tiles, number % pieces.count());
       if (piece.segment == kAbsent) return;
       const int m = round % m_tiles * kTileM, n = task % n_tiles * kTileN;
       run_vectorized(MatmulTask<T>{args, piece, m, n, partials});
+    };
+    const int64_t tiles = m_tiles * pieces.count() * n_tiles;
+    const double products = 1.0 * shape.entries * shape.result_size() * shape.extents[kK];
+    const int64_t together = clamp(kProductsPerTask * tiles / products, 1.0, 64.0);
+    workers.for_each_range(shape.batch * tiles, together, [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) multiply(task);
     });
     if (!pieces.needs_join()) return;
     workers.for_each(shape.batch * pieces.windows(),
