@@ -98,7 +98,7 @@ OPERATIONS = {
             sparsered.edge_softmax(graph, data),
         ),
         lambda r, c, e, features: [(e, features)],
-        "summarize weigh",
+        "summarize",
     ),
     "dense": Operation(
         lambda _, x: [sparsered.reduce(x, names) for names in ("logsumexp", ("var", "prod"))],

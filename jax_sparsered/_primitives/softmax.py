@@ -15,14 +15,12 @@ from jax_sparsered._primitives.segmentwise import cleared, gather, total
 from jax_sparsered._primitives.summary import check_limits, summarize
 from jax_sparsered._primitives.terms import Term, weigh
 
-_CPU_LANES = 16
-
 
 def softmax_term(statistics: dict[str, jax.Array], scale: jax.Array | float) -> Term:
     """``scale`` times the softmax, which is 0 where all is -inf and NaN beside +inf."""
     shift, exp_sum = statistics["shift"], statistics["exp_sum"]
     scale = jnp.where(shift == jnp.inf, jnp.nan, scale / jnp.maximum(exp_sum, 1))
-    return Term("exponential", scale, jnp.where(shift == -jnp.inf, 0, shift))
+    return Term("exponential", scale, _anchor(shift))
 
 
 def softmax(side: Side, logits: jax.Array) -> jax.Array:
@@ -32,8 +30,8 @@ def softmax(side: Side, logits: jax.Array) -> jax.Array:
 
 
 def _run(side: Side, logits: jax.Array) -> list[jax.Array]:
-    on_cpu = _in_steps if logits.shape[2] < _CPU_LANES else _fused
-    return [jax.lax.platform_dependent(Messages(side, None, logits), cpu=on_cpu, default=_fused)]
+    messages = Messages(side, None, logits)
+    return [jax.lax.platform_dependent(messages, cpu=_in_steps, default=_fused)]
 
 
 def _fused(messages: Messages) -> jax.Array:
@@ -42,13 +40,22 @@ def _fused(messages: Messages) -> jax.Array:
 
 
 def _in_steps(messages: Messages) -> jax.Array:
-    """Takes each exponential once, in vectors that run across the entries."""
+    """Takes each exponential once."""
     side, _, logits, _ = messages
-    shift = summarize(messages, "none", ["max"])["max"]
-    term = softmax_term({"shift": shift, "exp_sum": jnp.ones_like(shift)}, 1)
-    exponentials = weigh(messages._replace(x=logits.astype(shift.dtype)), "none", [term])
-    scale = 1 / jnp.maximum(total(side, exponentials), 1)
-    return (exponentials * gather(side, scale)).astype(logits.dtype)
+    anchors = _anchor(summarize(messages, "none", ["max"])["max"])
+    exponentials = jnp.exp(logits - _spread(side, anchors))
+    scale = gather(side, 1 / jnp.maximum(total(side, exponentials), 1))
+    return jnp.where(scale == 0, 0, exponentials * scale).astype(logits.dtype)
+
+
+def _anchor(shift: jax.Array) -> jax.Array:
+    return jnp.where(shift == -jnp.inf, 0, shift)
+
+
+def _spread(side: Side, x: jax.Array) -> jax.Array:
+    """As ``gather``, but absent entries get any row. Clearing them would cost XLA a pass."""
+    ids = jax.lax.optimization_barrier(side.ids)
+    return x.at[ids].get(mode="clip", wrap_negative_indices=False)
 
 
 def _jvp(primals: Any, tangents: Any) -> tuple[list[jax.Array], list[jax.Array]]:
@@ -69,9 +76,7 @@ def _fused_tangent(side: Side, weights: jax.Array, change: jax.Array) -> list[ja
         means = summarize(products, "mul", ["sum"])["sum"].mT
     else:
         means = total(side, weights * change)
-    # Absent entries weigh 0. Telling them by their ids would cost XLA a pass for each mask.
-    means = means.at[jax.lax.optimization_barrier(side.ids)].get(mode="clip")
-    return [jnp.where(weights == 0, 0, weights * (change - means))]
+    return [jnp.where(weights == 0, 0, weights * (change - _spread(side, means)))]
 
 
 def _transpose(cotangents: Sequence[Any], *leaves: Any, tree: PyTreeDef) -> list[jax.Array | None]:

@@ -5,13 +5,16 @@ the message and the row's ``anchor``.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.tree_util import PyTreeDef
 
+from jax_sparsered import _native
 from jax_sparsered._primitives.engine import (
     Result,
     accumulator,
@@ -19,8 +22,9 @@ from jax_sparsered._primitives.engine import (
     call_kernel,
     define_primitive,
     kernel_sizes,
+    over_batch,
 )
-from jax_sparsered._primitives.pattern import Messages
+from jax_sparsered._primitives.pattern import Messages, Side
 from jax_sparsered._primitives.row_order import (
     ByColumn,
     ByRow,
@@ -28,6 +32,7 @@ from jax_sparsered._primitives.row_order import (
     reordered,
     useful_order,
 )
+from jax_sparsered._primitives.segmentwise import cleared, gather
 
 # Past this size, terms are worth reading row by row, although entries are then out of order.
 _CACHED_BYTES = 16 << 20
@@ -48,6 +53,20 @@ class Term:
     @property
     def kernel_arrays(self) -> list[jax.Array]:
         return [self.scale, self.scale if self.anchor is None else self.anchor]
+
+    def of(self, rows: Side, messages: jax.Array) -> jax.Array:
+        scale, anchor = (gather(rows, array) for array in self.kernel_arrays)
+        match self.weight:
+            case "constant":
+                return scale
+            case "equal":  # a NaN shows in its gradient too
+                otherwise = jnp.where(jnp.isnan(messages), messages, 0)
+                return jnp.where(messages == anchor, scale, otherwise)
+            case "centred":
+                return (messages - anchor) * scale
+            case "exponential":
+                return jnp.exp(messages - anchor) * scale
+        return jnp.where(messages == 0, 0, scale / messages)
 
 
 def weigh(messages: Messages, combine: str, terms: Sequence[Term]) -> jax.Array:
@@ -70,6 +89,13 @@ def _pull_results(*types: Any, tree: PyTreeDef, combine: str) -> list[Result]:
     return [Result(x.shape, accumulator(x.dtype))]
 
 
+def _weigh_in_xla(rows: Side, _: None, x: jax.Array, __: None, terms: list[Term]) -> jax.Array:
+    # Computed again inside this pass, x might round differently, and equal no anchor.
+    messages = jax.lax.optimization_barrier(x).astype(accumulator(x.dtype))
+    out = functools.reduce(jnp.add, (term.of(rows, messages) for term in terms))
+    return (out if rows.is_dense else cleared(rows, out)).astype(x.dtype)
+
+
 def _launch_weigh(
     module: ModuleType,
     results: Sequence[jax.ShapeDtypeStruct],
@@ -78,6 +104,9 @@ def _launch_weigh(
     combine: str,
 ) -> Sequence[jax.Array]:
     rows, columns, x, values, terms = tree.unflatten(leaves)
+    # XLA's one fused pass is the faster on the CPU, and wherever it need not read the ids.
+    if columns is None and (module is _native.cpu or rows.is_dense):
+        return [over_batch(_weigh_in_xla, *leaves, tree=tree)]
     tables = [array for term in terms for array in term.kernel_arrays]
     row_bytes = x.shape[2] * x.shape[3] * x.dtype.itemsize
     by_row = row_bytes >= 32 and len(tables) * rows.lengths.shape[1] * row_bytes > _CACHED_BYTES

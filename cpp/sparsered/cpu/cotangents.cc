@@ -111,73 +111,6 @@ struct WeighTask {
   }
 };
 
-// Where x has a row for each entry, the rows lie end to end. With each term's anchors and
-// scales copied out alike, vectors run across the entries, however narrow these are.
-template <class T>
-struct WeighRowsTask {
-  using Acc = Accumulator<T>;
-  static constexpr int kElements = 512;
-  const WeighArgs& args;
-  int64_t batch, begin, end;
-
-  template <int kRegisterBytes>
-  SPARSERED_INLINE void run() const {
-    constexpr int kLanes = kRegisterBytes / sizeof(Acc);
-    using Lanes = Simd<Acc, kLanes>;
-    const ProductShape& shape = args.shape;
-    const int width = shape.width(), step = kElements / width;
-    const Rows<Acc, kLanes> xs(args.x, batch, shape.entries, width, shape.dtype);
-    int32_t rows[kElements];
-    Acc anchors[kElements + kLanes] = {}, scales[kElements + kLanes] = {}, sums[kElements];
-
-    for (int64_t first = begin; first < end; first += step) {
-      const int entries = lesser<int64_t>(step, end - first), size = entries * width;
-      int32_t any_absent = 0;
-      for (int i = 0; i < entries; ++i)
-        any_absent |= rows[i] =
-            args.rows.index(batch, first + i, args.wide_indices, shape.segments);
-      std::fill_n(sums, kElements, 0);
-      for (const Term& term : std::span(args.terms, args.num_terms)) {
-        spread<kLanes>(term.anchor, rows, entries, anchors);
-        spread<kLanes>(term.scale, rows, entries, scales);
-        for (int i = 0; i < size; i += kLanes) {
-          Lanes::store(sums + i, Lanes::load(sums + i) + weigh(term.weight, xs.load(first, i),
-                                                               Lanes::load(anchors + i),
-                                                               Lanes::load(scales + i)));
-        }
-      }
-      for (int i = 0; any_absent < 0 && i < entries; ++i) {
-        if (rows[i] < 0) std::fill_n(sums + i * width, width, 0);
-      }
-      for (int i = 0; i < size; i += kLanes) {
-        store_piece<T, kLanes>(args.out, (batch * shape.entries + first) * width + i,
-                               clamp(size - i, 1, kLanes), Lanes::load(sums + i));
-      }
-    }
-  }
-
-  // A row's last vector runs over, into the next one's place.
-  template <int kLanes>
-  SPARSERED_INLINE void spread(const Operand& operand, const int32_t* rows, int entries,
-                               Acc* to) const {
-    const int width = args.shape.width();
-    if (width == 1) {
-      const Acc* const table = operand.of<Acc>(batch);
-      for (int i = 0; i < entries; ++i) to[i] = table[greater(rows[i], 0)];
-      return;
-    }
-    if constexpr (kLanes > 4) {
-      if (width <= kLanes / 2) return spread<kLanes / 2>(operand, rows, entries, to);
-    }
-    const Rows<Acc, kLanes> table(operand, batch, args.shape.segments, width);
-    for (int i = 0; i < entries; ++i) {
-      for (int feature = 0; feature < width; feature += kLanes)
-        Simd<Acc, kLanes>::store(to + i * width + feature,
-                                 table.load(greater(rows[i], 0), feature));
-    }
-  }
-};
-
 }  // namespace
 
 int64_t Backend::pull_scratch_bytes(const ProductShape& shape) {
@@ -195,9 +128,6 @@ void Backend::run(const WeighArgs& args, void*) const {
   visit_dtype(args.shape.dtype, [&]<class T>() {
     workers.for_each(args.shape.batch * tasks, [&](int64_t task) {
       const int64_t begin = task % tasks * size, end = lesser(begin + size, args.shape.entries);
-      if (!args.columns.data && args.shape.width() <= WeighRowsTask<T>::kElements / 4) {
-        return run_vectorized(WeighRowsTask<T>{args, task / tasks, begin, end});
-      }
       run_vectorized(WeighTask<T>{args, task / tasks, begin, end},
                      Pieces(args.shape, 1).features * sizeof(Accumulator<T>));
     });
