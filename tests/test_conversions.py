@@ -9,7 +9,8 @@ import pytest
 import scipy.sparse
 from jax.test_util import check_grads
 
-from jax_sparsered import BSR, CSR, ELL
+from jax_sparsered import BSR, CSR, ELL, build_info
+from jax_sparsered._matrices.arrays import _add_in_runs, _add_in_turn
 from tests.formats import FORMATS, case_of
 from tests.reference import assert_close, exact, normal, skewed_edges
 
@@ -71,6 +72,13 @@ def test_duplicates_add_up_in_blocks(dtype):
     for blocks in (on_device, jax.device_get(a).to_bsr((2, 2))):
         expected = np.array([[[5, 3], [0, 0]]], jnp.dtype(dtype))
         np.testing.assert_array_equal(np.asarray(blocks.data), expected, strict=True)
+
+
+@pytest.mark.parametrize("add", [_add_in_turn, _add_in_runs])
+def test_each_back_ends_way_to_add_duplicates(add):
+    rows, columns = jnp.array([[0, 0, -1, 1, 1, 1], [1, 1, -1, 0, 2, 2]])
+    values = jnp.array([1, 2, np.nan, 4, 8, 16])
+    assert add((2, 3), values, rows, columns).tolist() == [[0, 3, 0], [4, 0, 24]]
 
 
 def test_half_precision_duplicates_round_once():
@@ -190,13 +198,15 @@ def test_second_derivatives_of_a_conversion(rng):
     check_grads(lambda data: a.with_data(data).to_bsr((2, 3)).data ** 2, (a.data,), 2, eps=1e-6)
 
 
+@pytest.mark.skipif(not build_info()["cuda"]["architectures"], reason="no CUDA kernels were built")
 def test_conversions_and_their_gradients_need_no_float_atomics(rng):
     def loss(data, a):
         dense = a.with_data(data).to_bsr((2, 2), capacity=9).to_ell(width=3).to_csr().todense()
         return ELL.from_dense(dense, (2, 2), width=3).data.sum()
 
     a = case_of("CSR").matrix(case_of("CSR").data(rng))
-    text = jax.jit(jax.value_and_grad(loss)).lower(a.data, a).as_text()
+    traced = jax.jit(jax.value_and_grad(loss)).trace(a.data, a)
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
     scatters = [part.split("\n")[:2] for part in text.split('"stablehlo.scatter"')[1:]]
     of_floats = [options for options, body in scatters if "f32" in body]
     assert of_floats

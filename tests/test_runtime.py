@@ -45,7 +45,10 @@ def everything(typed, operands):
     ]
     queries = sparsered.spmm(graph, x)
     attended = jax.grad(lambda q, x: sparsered.dot_attention(graph, q, x, x).var(), (0, 1))
-    return results, attended(queries, x), graph.sorted()
+    repeated = sparsered.CSR(
+        (queries.ravel(), jnp.arange(queries.size) % 3, [0, queries.size]), (1, 3)
+    )
+    return results, attended(queries, x), graph.sorted(), repeated.todense()
 
 
 @pytest.fixture(scope="module")

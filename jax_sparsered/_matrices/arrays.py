@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sparsered._ops.segments import segment_reduce
-from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._primitives.engine import DROP, accumulator, scatter_add
 from jax_sparsered._primitives.group import group
 from jax_sparsered._structures.checks import as_size, at_once, is_concrete
 from jax_sparsered._structures.segments import segments_from_sorted_ids
@@ -89,22 +89,28 @@ def starts_run(*keys: Any) -> Any:
 @step
 def add_at(values: Any, *indices: Any, shape: tuple[int, ...]) -> Any:
     """Zeros of ``shape``, plus ``values`` at ``indices``, where duplicates must be adjacent."""
-    present = indices[0] >= 0
     if isinstance(values, np.ndarray):
-        sums = np.zeros(math.prod(shape), accumulator(values.dtype))
+        present, sums = indices[0] >= 0, np.zeros(math.prod(shape), accumulator(values.dtype))
         flat = np.ravel_multi_index([index[present] for index in indices], shape)
         np.add.at(sums, flat, values[present].astype(sums.dtype, copy=False))
         return sums.astype(values.dtype, copy=False).reshape(shape)
-    zeros = jnp.zeros(shape, values.dtype)
-    if zeros.size == 0:
-        return zeros
-    # A scatter would add duplicates in any order, so each run is summed into its first entry.
-    is_first, size = starts_run(*indices), as_size("the number of entries to add up", len(values))
+    if math.prod(shape) == 0:
+        return jnp.zeros(shape, values.dtype)
+    as_size("the number of entries to add up", len(values))
+    in_turn, in_runs = (functools.partial(add, shape) for add in (_add_in_turn, _add_in_runs))
+    return jax.lax.platform_dependent(values, *indices, cpu=in_turn, default=in_runs)
+
+
+def _add_in_turn(shape: tuple[int, ...], values: jax.Array, *indices: jax.Array) -> jax.Array:
+    widened = values.astype(accumulator(values.dtype))
+    return scatter_add(shape, widened, *indices).astype(values.dtype)
+
+
+def _add_in_runs(shape: tuple[int, ...], values: jax.Array, *indices: jax.Array) -> jax.Array:
+    """Sums each run of duplicates into its first entry."""
+    is_first, size = starts_run(*indices), len(values)
     firsts = jax.lax.cummax(jnp.where(is_first, jnp.arange(size, dtype=jnp.int32), 0))
-    runs = segments_from_sorted_ids(firsts, present, num_segments=size)
-    return zeros.at[jnp.where(is_first, indices[0], -1), *indices[1:]].set(
-        segment_reduce(values, runs).astype(values.dtype),
-        mode="drop",
-        unique_indices=True,
-        wrap_negative_indices=False,
-    )
+    runs = segments_from_sorted_ids(firsts, indices[0] >= 0, num_segments=size)
+    places = jnp.zeros(shape, values.dtype).at[jnp.where(is_first, indices[0], -1), *indices[1:]]
+    sums = segment_reduce(values, runs).astype(values.dtype)
+    return places.set(sums, unique_indices=True, **DROP)

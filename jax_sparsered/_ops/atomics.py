@@ -8,11 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sparsered._primitives.engine import take
+from jax_sparsered._primitives.engine import DROP, scatter_add, take
 from jax_sparsered._primitives.slopes import per_entry
 
 _MAX_ROW_BYTES = 64  # past which a sort is faster
-_DROP: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
 
 
 def suits(rows: jax.Array, names: Sequence[str]) -> bool:
@@ -40,13 +39,13 @@ def scatter(
 
 
 def _sums(rows: jax.Array, ids: jax.Array, size: int) -> jax.Array:
-    return jnp.zeros((size, *rows.shape[1:]), rows.dtype).at[ids].add(rows, **_DROP)
+    return scatter_add((size, *rows.shape[1:]), rows, ids)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _extremes(name: str, size: int, rows: jax.Array, ids: jax.Array) -> jax.Array:
     start = jnp.full((size, *rows.shape[1:]), jnp.inf if name == "min" else -jnp.inf, rows.dtype)
-    return getattr(start.at[ids], name)(rows, **_DROP)
+    return getattr(start.at[ids], name)(rows, **DROP)
 
 
 @_extremes.defjvp

@@ -23,6 +23,7 @@ from jax_sparsered._primitives.meshes import aligned, batch_sharding, on_each_de
 type Shape = tuple[int, ...]
 
 MAX_INT32_ENTRIES = np.iinfo(np.int32).max  # for kernels that number entries in 31 bits
+DROP: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}  # ids out of range, and -1
 
 
 class Result(NamedTuple):
@@ -81,6 +82,12 @@ def take(x: jax.Array, ids: jax.Array) -> jax.Array:
     # XLA would otherwise spend many seconds folding a gather of constant arrays.
     rows = x.at[jax.lax.optimization_barrier(ids)]
     return rows.get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+def scatter_add(shape: Shape, values: jax.Array, *indices: jax.Array) -> jax.Array:
+    """XLA's own, which adds in turn on the CPU, and in any order on a GPU."""
+    sums = jnp.zeros(shape, values.dtype).at[indices]
+    return (sums.max if values.dtype == bool else sums.add)(values, **DROP)
 
 
 def kernel_sizes(batch: int, side: Any, gathered: Any) -> tuple[Any, ...]:

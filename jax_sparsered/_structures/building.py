@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sparsered._primitives.engine import DROP
 from jax_sparsered._primitives.group import starts
 from jax_sparsered._primitives.meshes import replicated
 from jax_sparsered._structures.checks import Indices, at_once, is_concrete, needs_wide_indices
@@ -70,10 +71,19 @@ def running_sum(array: Any, dtype: np.dtype) -> Any:
     return xp.cumulative_sum(array, dtype=dtype, include_initial=True)
 
 
+def count_before(flags: Any, positions: Any) -> Any:
+    """The true flags before each position. Packing them shortens the running sum, which is slow."""
+    xp, places = flags.__array_namespace__(), positions >> 3
+    packed = xp.packbits(xp.pad(flags, (0, 1)), bitorder="little")
+    in_place = packed[places] & ((1 << (positions & 7)) - 1).astype(np.uint8)
+    whole = running_sum(xp.bitwise_count(packed), positions.dtype)[places]
+    return whole + xp.bitwise_count(in_place).astype(positions.dtype)
+
+
 def placed(values: jax.Array, places: jax.Array, size: int, fill_value: int) -> jax.Array:
     """An array that has ``values`` at ``places``, which differ unless they are -1."""
     empty = jnp.full(size, fill_value, values.dtype)
-    return empty.at[places].set(values, mode="drop", wrap_negative_indices=False)
+    return empty.at[places].set(values, **DROP)
 
 
 def run_lengths(*keys: Any) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jax_sparsered._primitives.engine import scatter_add
 from jax_sparsered._primitives.pattern import Pattern, Plan, Side
 from jax_sparsered._primitives.segmentwise import total
 from jax_sparsered._structures import checks
@@ -245,9 +246,7 @@ def sum_by_receiver(graph: Graph, values: jax.Array) -> jax.Array:
     if jnp.issubdtype(values.dtype, jnp.inexact):
         return total(side_of(graph.by_receiver), values).astype(values.dtype)
     # These are exact, so the order does not matter.
-    sums = jnp.zeros((graph.shape[0], *values.shape[1:]), values.dtype).at[graph.receivers]
-    add = sums.max if values.dtype == bool else sums.add
-    return add(values, mode="drop", wrap_negative_indices=False)
+    return scatter_add((graph.shape[0], *values.shape[1:]), values, graph.receivers)
 
 
 def graph_from_csr(indices: Any, indptr: Any, *, num_columns: int) -> Graph:

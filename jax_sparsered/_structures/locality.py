@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sparsered._primitives.engine import DROP
 from jax_sparsered._primitives.pattern import Misses
 
 _STRETCHES = 16  # of the slots; windows start where each of them does
@@ -24,7 +25,7 @@ def distinct_columns(columns: jax.Array, num_columns: int) -> jax.Array:
     def count(start: jax.Array) -> jax.Array:
         stretch = jax.lax.dynamic_slice_in_dim(columns, start, len(slots))
         never = jnp.full(num_columns, len(slots), slots.dtype)
-        first = never.at[stretch].min(slots, mode="drop", wrap_negative_indices=False)
+        first = never.at[stretch].min(slots, **DROP)
         return (first[None] < windows[:, None]).sum(1, dtype=jnp.int32)
 
     return jax.lax.map(count, jnp.arange(_STRETCHES, dtype=columns.dtype) * len(slots))

@@ -15,6 +15,7 @@ from jax_sparsered._structures import checks
 from jax_sparsered._structures.building import (
     MAX_ENTRIES,
     build,
+    count_before,
     running_max,
     running_sum,
 )
@@ -189,7 +190,7 @@ def segments_from_indptr(indptr: Any, *, size: int) -> Segments:
 
 def segments_with_holes(ids: Any, offsets: Any) -> Segments:
     """Sorted entries, of which those with id -1 are absent wherever they lie."""
-    present_before = running_sum(ids >= 0, offsets.dtype)[offsets]
+    present_before = count_before(ids >= 0, offsets)
     return _assemble(ids, present_before[1:] - present_before[:-1], offsets, None)
 
 
