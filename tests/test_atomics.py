@@ -41,6 +41,18 @@ def test_nothing_is_sorted_unless_rows_are_wide():
     assert "sparsered_group" in lowered(17)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "entries", "sorts"),
+    [("int32", 11, False), ("int8", 11, True), ("uint32", 2000, True)],
+)
+def test_integers_are_sorted_only_to_widen_them_or_to_avoid_contention(dtype, entries, sorts):
+    ids, data = np.resize(IDS, entries), np.full(entries, 100, dtype)
+    reduce = jax.jit(lambda data: sparsered.scatter_reduce(data, ids, 6, fill_value=7))
+    expected = 100 * np.bincount(ids[(ids >= 0) & (ids < 6)])
+    assert reduce(data).tolist() == np.where(expected > 0, expected, 7).tolist()
+    assert ("sparsered_group" in reduce.lower(data).as_text()) == sorts
+
+
 def test_second_derivatives_of_a_maximum():
     def squared(x):
         return (sparsered.scatter_reduce(x, [0, 0, 0], 2, "max", deterministic=False) ** 2).sum()

@@ -61,3 +61,36 @@ def test_every_half_precision_value_converts_exactly(dtype, width):
 def test_float32_keeps_all_its_bits():
     x = jnp.full((1, 64), 1 + 2.0**-23)
     assert (one_row(jnp.ones(1)) @ x).tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("name", ["min", "max", "logsumexp"])
+@pytest.mark.parametrize("is_dense", [True, False])
+def test_computed_data_has_the_same_bits_in_both_passes(rng, name, is_dense):
+    segments = sparsered.Segments.from_ids(np.arange(1600) // 4, 400)
+
+    def total(z, x, y):
+        data = x * y + z  # which XLA may fuse in one place and not in another
+        if is_dense:
+            return sparsered.reduce(data, name).sum()
+        return sparsered.segment_reduce(data.ravel(), segments, name).sum()
+
+    z, x, y = (1000 * rng.normal(size=(3, 400, 4))).astype(np.float32)
+    np.testing.assert_allclose(jax.jit(jax.grad(total))(z, x, y).sum(1), 1, rtol=1e-5)
+    pushed = jax.jit(lambda z, x, y: jax.jvp(lambda z: total(z, x, y), [z], [z**0])[1])
+    np.testing.assert_allclose(pushed(z, x, y), 400, rtol=1e-5)
+
+
+@pytest.mark.parametrize("logit", [1e4, -1e9, 3e9])
+def test_a_softmax_of_computed_logits_adds_up_to_one(logit):
+    pair = sparsered.Segments.from_ids([0, 0], 1)
+    softmax = jax.jit(lambda logits: sparsered.segment_softmax(logits / 0.07, pair))
+    assert softmax(jnp.full(2, logit)).tolist() == [0.5, 0.5]
+    with jax.numpy_dtype_promotion("strict"):
+        assert softmax(jnp.full(2, logit, jnp.bfloat16)).tolist() == [0.5, 0.5]
+
+
+def test_many_duplicates_add_up_as_a_tree():
+    size = 2**18
+    a = sparsered.CSR((np.full(size, 0.1, np.float32), np.zeros(size, int), [0, size]), (1, 1))
+    found = [a.todense(), a.to_bsr((1, 1)).data, jax.device_get(a).to_bsr((1, 1)).data]
+    np.testing.assert_allclose([each.item() for each in found], 0.1 * size, rtol=1e-5)

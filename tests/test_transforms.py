@@ -1,6 +1,7 @@
 """vmap, scan, checkpoint, shard_map and pytrees."""
 
 import itertools
+import math
 import pickle
 
 import jax
@@ -65,6 +66,31 @@ def test_nested_vmap_over_different_arguments(rng):
     gradient = jax.grad(lambda values: mapped(values, xs).sum())(values)
     dots = edges.sddmm(np.ones((5, 18)), xs.reshape(4, 18))
     assert_close(gradient, np.stack([dots, dots], 1))
+
+
+@pytest.mark.parametrize(("heads", "trailing"), [((), ()), ((2,), (2, 3)), ((3,), (3,))])
+def test_vmap_over_narrow_operands_is_one_wide_product(rng, heads, trailing):
+    edges = shuffled(rng, skewed_edges(rng))
+    values, xs = normal(rng, (len(edges), *heads)), normal(rng, (9, edges.shape[1], *trailing))
+    mapped = jax.jit(jax.vmap(lambda x: sparsered.spmm(edges.graph(), x, values)))
+    assert_close(mapped(xs), np.stack([edges.spmm(x, values) for x in xs]))
+    wide = f"tensor<1x{edges.shape[0]}x{math.prod(heads)}x{xs[:, 0].size // math.prod(heads)}xf32>"
+    assert wide in mapped.lower(xs).as_text()
+
+
+@pytest.mark.parametrize("trailing", [(), (3,)])
+def test_vmap_over_narrow_data_gives_each_its_own_statistics(rng, trailing):
+    edges = shuffled(rng, skewed_edges(rng))
+    graph, names = edges.graph(), ("sum", "max", "argmin")
+
+    @jax.jit
+    def reduce(data, x):
+        by_entry = sparsered.segment_reduce(data, graph.by_receiver, names)
+        return *by_entry, *sparsered.spmm(graph, x, np.arange(len(edges)) % 3, reduce=names)
+
+    data, xs = (normal(rng, (9, size, *trailing)).round() for size in (len(edges), edges.shape[1]))
+    for found, *expected in zip(jax.vmap(reduce)(data, xs), *map(reduce, data, xs), strict=True):
+        np.testing.assert_array_equal(found, expected)
 
 
 def test_vmap_sums_the_gradient_of_shared_values():

@@ -32,6 +32,24 @@ def reductions(size: Size) -> dict[str, Call]:
             lambda data, segments: sparsered.segment_reduce(data, segments, "var"),
             lambda data, receivers: plain.variance(data, receivers, n),
         ),
+        "segment_reduce prod": Call(
+            lambda data, segments: sparsered.segment_reduce(data, segments, "prod"),
+            lambda data, receivers: jax.ops.segment_prod(data, receivers, n),
+            modes=("eager", "jit", "vmap"),  # JAX has no gradient for it
+        ),
+        "segment_reduce initial": Call(
+            lambda data, segments, x: sparsered.segment_reduce(data, segments, initial=x),
+            lambda data, receivers, x: x.at[receivers].add(data),
+        ),
+        "reduce each column": Call(
+            lambda data, segments: jax.vmap(sparsered.segment_reduce, (1, None))(data, segments),
+            lambda data, receivers: jax.vmap(lambda each: total(each, receivers, n), 1)(data),
+        ),
+        "scatter_reduce integers": Call(
+            lambda types, receivers: sparsered.scatter_reduce(types, receivers, n),
+            lambda types, receivers: total(types, receivers, n),
+            modes=("eager", "jit"),
+        ),
         "scatter_reduce": Call(
             lambda data, receivers: sparsered.scatter_reduce(data, receivers, n),
             lambda data, receivers: total(data, receivers, n),
@@ -162,6 +180,12 @@ def on_matrices(size: Size) -> dict[str, Call]:
         "vector @ a": Call(
             lambda csr, values, vector: vector @ csr.with_data(values),
             lambda values, vector, rows, indices: total(values * vector[rows], indices, n),
+        ),
+        "a @ each column": Call(
+            lambda csr, x: jax.vmap(lambda column: csr @ column, 1)(x),
+            lambda csr, x, rows, indices: jax.vmap(
+                lambda column: total(csr.data * column[indices], rows, n, True), 1
+            )(x),
         ),
         "a.sddmm": Call(
             lambda csr, x, y: csr.sddmm(x, y).data,

@@ -11,10 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sparsered._ops.segments import segment_reduce
-from jax_sparsered._primitives.engine import DROP, accumulator, scatter_add
+from jax_sparsered._primitives.engine import accumulator
 from jax_sparsered._primitives.group import group
+from jax_sparsered._primitives.indexing import DROP, scatter_add
 from jax_sparsered._structures.checks import as_size, at_once, is_concrete
 from jax_sparsered._structures.segments import segments_from_sorted_ids
+
+_MAX_IN_TURN = 256  # duplicates added one after another, which bounds rounding error
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,15 +93,22 @@ def starts_run(*keys: Any) -> Any:
 def add_at(values: Any, *indices: Any, shape: tuple[int, ...]) -> Any:
     """Zeros of ``shape``, plus ``values`` at ``indices``, where duplicates must be adjacent."""
     if isinstance(values, np.ndarray):
-        present, sums = indices[0] >= 0, np.zeros(math.prod(shape), accumulator(values.dtype))
+        present, sums = indices[0] >= 0, np.zeros(shape, values.dtype)
         flat = np.ravel_multi_index([index[present] for index in indices], shape)
-        np.add.at(sums, flat, values[present].astype(sums.dtype, copy=False))
-        return sums.astype(values.dtype, copy=False).reshape(shape)
+        firsts, dtype = np.flatnonzero(starts_run(flat)), accumulator(values.dtype)
+        sums.put(flat[firsts], np.add.reduceat(values[present].astype(dtype), firsts, dtype=dtype))
+        return sums
     if math.prod(shape) == 0:
         return jnp.zeros(shape, values.dtype)
     as_size("the number of entries to add up", len(values))
     in_turn, in_runs = (functools.partial(add, shape) for add in (_add_in_turn, _add_in_runs))
-    return jax.lax.platform_dependent(values, *indices, cpu=in_turn, default=in_runs)
+
+    def on_cpu(*arrays: jax.Array) -> jax.Array:
+        repeats = jnp.array([index[_MAX_IN_TURN:] == index[:-_MAX_IN_TURN] for index in indices])
+        has_long_run = (repeats.all(0) & (indices[0][_MAX_IN_TURN:] >= 0)).any()
+        return jax.lax.cond(has_long_run, in_runs, in_turn, *arrays)
+
+    return jax.lax.platform_dependent(values, *indices, cpu=on_cpu, default=in_runs)
 
 
 def _add_in_turn(shape: tuple[int, ...], values: jax.Array, *indices: jax.Array) -> jax.Array:

@@ -8,11 +8,11 @@ from jax.typing import ArrayLike
 from jax_sparsered._matrices import arguments, dense, foreign
 from jax_sparsered._matrices.layout import Layout
 from jax_sparsered._matrices.matrix import Matrix, check_format
-from jax_sparsered._ops.arguments import check_choice, check_nodes
+from jax_sparsered._ops.arguments import check_choice
 from jax_sparsered._ops.products import spmm
 from jax_sparsered._ops.reducers import Reduce
 from jax_sparsered._ops.segments import segment_reduce
-from jax_sparsered._structures.checks import as_operand
+from jax_sparsered._structures.checks import as_operand, check_nodes
 
 if TYPE_CHECKING:
     import scipy.sparse

@@ -12,10 +12,11 @@ import jax.numpy as jnp
 from jax.experimental import layout as memory
 
 from jax_sparsered._matrices.layout import Layout
-from jax_sparsered._ops.arguments import check_nodes, check_same_trailing
+from jax_sparsered._ops.arguments import check_same_trailing
 from jax_sparsered._ops.products import sddmm, spmm
 from jax_sparsered._primitives.blocks import block_fold, block_sample
 from jax_sparsered._primitives.meshes import reshaped
+from jax_sparsered._structures.checks import check_nodes
 from jax_sparsered._structures.distribution import distributed
 from jax_sparsered._structures.graph import Graph, pattern_of
 

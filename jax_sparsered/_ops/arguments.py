@@ -6,14 +6,6 @@ from typing import Any
 import jax
 
 
-def check_nodes(name: str, array: jax.Array, size: int, description: str) -> None:
-    if array.shape[:1] != (size,):
-        raise ValueError(
-            f"{name} has shape {array.shape}, but its first axis must have one element for each "
-            f"of the {size} {description}."
-        )
-
-
 def check_same_trailing(name: str, array: jax.Array, other_name: str, other: jax.Array) -> None:
     if array.shape[1:] != other.shape[1:]:
         raise ValueError(

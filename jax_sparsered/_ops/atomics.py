@@ -1,4 +1,4 @@
-"""Scatters of narrow rows that need no sort. On a GPU, their sums round differently each time."""
+"""Scatters of narrow rows that need no sort. On a GPU, float sums round differently each time."""
 
 import functools
 import math
@@ -8,18 +8,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sparsered._primitives.engine import DROP, scatter_add, take
+from jax_sparsered._primitives.indexing import DROP, scatter_add, take, with_rank
 from jax_sparsered._primitives.slopes import per_entry
 
 _MAX_ROW_BYTES = 64  # past which a sort is faster
+_MAX_MEAN_LENGTH = 256  # past which a GPU's atomics wait for each other
 
 
-def suits(rows: jax.Array, names: Sequence[str]) -> bool:
-    return (
-        set(names) <= {"sum", "mean", "min", "max"}
-        and rows.dtype in (jnp.float32, jnp.float64)
-        and math.prod(rows.shape[1:]) * rows.dtype.itemsize <= _MAX_ROW_BYTES
-    )
+def suits(rows: jax.Array, size: int, names: Sequence[str], deterministic: bool) -> bool:
+    if math.prod(rows.shape[1:]) * rows.dtype.itemsize > _MAX_ROW_BYTES:
+        return False
+    if rows.dtype.kind in "iu":  # whose sums are exact in any order
+        is_own_sum = rows.dtype == jax.eval_shape(jnp.sum, rows).dtype
+        return set(names) == {"sum"} and is_own_sum and len(rows) <= _MAX_MEAN_LENGTH * size
+    is_real = rows.dtype in (jnp.float32, jnp.float64)
+    return is_real and not deterministic and set(names) <= {"sum", "mean", "min", "max"}
 
 
 def scatter(
@@ -27,7 +30,7 @@ def scatter(
 ) -> tuple[list[jax.Array], jax.Array]:
     """Each reduction, and the segments' lengths. Ids out of range are dropped."""
     lengths = _sums(jnp.ones_like(ids), ids, size)
-    spread = jnp.expand_dims(lengths, tuple(range(1, rows.ndim)))
+    spread = with_rank(lengths, rows.ndim)
 
     def reduced(name: str) -> jax.Array:
         if name in ("min", "max"):

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import check_nodes, check_prefix, check_same_trailing
+from jax_sparsered._ops.arguments import check_prefix, check_same_trailing
 from jax_sparsered._ops.reducers import check_real
 from jax_sparsered._primitives.attention import attend
 from jax_sparsered._primitives.meshes import reshaped
 from jax_sparsered._primitives.scores import Attention, Scoring, Seed
 from jax_sparsered._sharding.graph import ShardedGraph
-from jax_sparsered._structures.checks import as_operand, check_entries
+from jax_sparsered._structures.checks import as_operand, check_entries, check_nodes
 from jax_sparsered._structures.distribution import distributed, local
 from jax_sparsered._structures.graph import Graph, check_graph, pattern_of
 

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import check_choice, check_nodes, check_prefix
+from jax_sparsered._ops.arguments import check_choice, check_prefix
 from jax_sparsered._ops.products import spmm
 from jax_sparsered._primitives.engine import accumulator
-from jax_sparsered._structures.checks import as_operand
+from jax_sparsered._primitives.indexing import with_rank
+from jax_sparsered._structures.checks import as_operand, check_nodes
 from jax_sparsered._structures.distribution import distributed
 from jax_sparsered._structures.graph import Graph, check_graph
 
@@ -57,7 +58,7 @@ def _hypergraph_conv(
     x = x.astype(accumulator(dtype))  # so that nothing is rounded between the two products
 
     def like_x(factors: jax.Array) -> jax.Array:
-        return jnp.expand_dims(factors.astype(x.dtype), tuple(range(factors.ndim, x.ndim)))
+        return with_rank(factors.astype(x.dtype), x.ndim)
 
     sizes = like_x(incidence.out_degree)
     if weights is None:

@@ -8,21 +8,17 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import (
-    check_choice,
-    check_nodes,
-    check_prefix,
-    check_same_trailing,
-)
+from jax_sparsered._ops.arguments import check_choice, check_prefix, check_same_trailing
 from jax_sparsered._ops.reducers import Reduce, Reduced, Reductions, reduce_messages
 from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._primitives.indexing import with_rank
 from jax_sparsered._primitives.meshes import reshaped
 from jax_sparsered._primitives.pattern import Messages, Pattern
 from jax_sparsered._primitives.promotion import sample
 from jax_sparsered._primitives.segmentwise import cleared, gather
 from jax_sparsered._primitives.statistics import COMBINE
 from jax_sparsered._sharding.graph import ShardedGraph
-from jax_sparsered._structures.checks import as_operand, check_entries
+from jax_sparsered._structures.checks import as_operand, check_entries, check_nodes
 from jax_sparsered._structures.distribution import distributed, local
 from jax_sparsered._structures.fills import as_fill, held_unless_zero
 from jax_sparsered._structures.graph import Graph, check_graph, pattern_of
@@ -113,7 +109,7 @@ def _spmm(
         jnp.moveaxis(reshaped(out, len(out), *x.shape[1:]), leading, head_axes)
         for out in reduce_messages(messages, combine, reductions.names)
     ]
-    degrees = jnp.expand_dims(graph.in_degree, tuple(range(1, x.ndim)))
+    degrees = with_rank(graph.in_degree, x.ndim)
     return reductions.finish(results, degrees, fill_value, graph.by_receiver._labels)
 
 
@@ -168,7 +164,7 @@ def _quotient(pattern: Pattern, left: jax.Array, right: jax.Array) -> jax.Array:
 def _quotient_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     pattern, left, right = primals
     # A sender without edges may hold anything, and its gradient must stay 0.
-    sends = jnp.expand_dims(pattern.columns.lengths > 0, tuple(range(1, right.ndim)))
+    sends = with_rank(pattern.columns.lengths > 0, right.ndim)
 
     def product(left: jax.Array, right: jax.Array) -> jax.Array:
         inverse = 1 / jnp.where(sends, right, 1).astype(accumulator(right.dtype))

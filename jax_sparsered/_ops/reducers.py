@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sparsered._primitives import promotion
-from jax_sparsered._primitives.engine import accumulator, take
+from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._primitives.indexing import take
 from jax_sparsered._primitives.pattern import Messages, Pattern
 from jax_sparsered._primitives.segmentwise import cleared, total
 from jax_sparsered._primitives.slopes import per_entry

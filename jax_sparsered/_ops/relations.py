@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import check_choice, check_nodes
+from jax_sparsered._ops.arguments import check_choice
 from jax_sparsered._ops.precision import is_lowered
 from jax_sparsered._primitives.engine import accumulator, check_width
 from jax_sparsered._primitives.grouped import Groups, grouped_matmul
 from jax_sparsered._primitives.promotion import on_reals, product_type
 from jax_sparsered._primitives.relations import relay
-from jax_sparsered._structures.checks import as_operand, check_entries
+from jax_sparsered._structures.checks import as_operand, check_entries, check_nodes
 from jax_sparsered._structures.distribution import distributed
 from jax_sparsered._structures.relational import RelationalGraph, check_relational, relations_of
 from jax_sparsered._structures.segments import Segments, check_segments, side_of

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jax_sparsered._ops import atomics
 from jax_sparsered._ops.arguments import as_axis
 from jax_sparsered._ops.reducers import ARGS, Reduce, Reduced, Reductions
-from jax_sparsered._ops.segments import check_initial, reduce_rows, with_initial
+from jax_sparsered._ops.segments import check_initial, reduce_rows
 from jax_sparsered._primitives.meshes import reshaped
 from jax_sparsered._primitives.summary import check_size
 from jax_sparsered._structures import checks
@@ -154,28 +154,22 @@ def _scatter_reduce(
         lengths = restored(lengths, (1,) * len(trailing))
         return reductions.finish(list(map(restored, results)), lengths, fill_value)
 
-    if (
-        initial is None
-        and not (deterministic or is_sorted)
-        and atomics.suits(rows, reductions.names)
-    ):
+    may_scatter = initial is None and not is_sorted
+    if may_scatter and atomics.suits(rows, size, reductions.names, deterministic):
         return finished(*atomics.scatter(rows, ids, size, reductions.names))
+    builder = segments_from_sorted_ids if is_sorted and stride == 1 else segments_from_ids
+    # Kernels drop ids out of range, so XLA need not write cleared ones.
+    side = dataclasses.replace(side_of(builder(ids, num_segments=size)), ids=ids)
+    lengths = side.lengths
     if initial is not None:
         initial = reshaped(jnp.moveaxis(initial, axis, place), size, *trailing)
-        rows, segments = with_initial(rows, ids, initial)
-    elif is_sorted and stride == 1:
-        segments = segments_from_sorted_ids(ids, num_segments=size)
-    else:
-        segments = segments_from_ids(ids, num_segments=size)
+        lengths = jnp.ones_like(lengths)  # no segment is empty
 
-    side = side_of(segments)
-    if initial is None:  # kernels drop ids out of range, so XLA need not write cleared ones
-        side = dataclasses.replace(side, ids=ids)
-    results = reduce_rows(rows, side, reductions.names)
+    results = reduce_rows(rows, side, reductions.names, initial)
     for i, name in enumerate(reductions.names):
         if name in ARGS and index.ndim > 1 and index.size > 0:
             results[i] = jnp.where(results[i] < 0, -1, results[i] // stride % length)
-    return finished(results, segments.lengths)
+    return finished(results, lengths)
 
 
 def _flat_ids(index: jax.Array, grid: tuple[int, ...], axis: int) -> jax.Array:

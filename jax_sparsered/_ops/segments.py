@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sparsered._ops.arguments import as_axis, check_nodes
+from jax_sparsered._ops.arguments import as_axis
 from jax_sparsered._ops.reducers import (
     ARGS,
     Reduce,
@@ -19,12 +19,14 @@ from jax_sparsered._ops.reducers import (
     reduce_messages,
 )
 from jax_sparsered._primitives import segmentwise
+from jax_sparsered._primitives.engine import accumulator
+from jax_sparsered._primitives.indexing import with_rank
 from jax_sparsered._primitives.meshes import reshaped
 from jax_sparsered._primitives.pattern import Messages, Side
 from jax_sparsered._primitives.softmax import softmax
 from jax_sparsered._primitives.summary import check_size
 from jax_sparsered._sharding.graph import ShardedGraph, ShardedSegments
-from jax_sparsered._structures.checks import as_operand, check_entries
+from jax_sparsered._structures.checks import as_operand, check_entries, check_nodes
 from jax_sparsered._structures.distribution import distributed, local
 from jax_sparsered._structures.fills import as_fill, held_unless_zero
 from jax_sparsered._structures.graph import Graph, check_graph
@@ -106,8 +108,12 @@ def edge_softmax(graph: Graph | ShardedGraph, logits: ArrayLike) -> jax.Array:
     return segment_softmax(logits, graph.by_receiver)
 
 
-def reduce_rows(rows: jax.Array, side: Side, names: Sequence[str]) -> list[jax.Array]:
-    """From ``[entries, ...]`` to ``[segments, ...]``."""
+def reduce_rows(
+    rows: jax.Array, side: Side, names: Sequence[str], initial: jax.Array | None = None
+) -> list[jax.Array]:
+    """From ``[entries, ...]`` to ``[segments, ...]``, which is the shape of ``initial`` too."""
+    if initial is not None:
+        return _reduce_with_initial(rows, side, names, initial)
     results = reduce_messages(Messages(side, None, _flat(rows)), "none", names)
     return [reshaped(result, len(result), *rows.shape[1:]) for result in results]
 
@@ -126,11 +132,15 @@ def check_initial(initial: jax.Array, shape: tuple[int, ...], names: Sequence[st
         ) from None
 
 
-def with_initial(rows: jax.Array, ids: jax.Array, initial: jax.Array) -> tuple[jax.Array, Segments]:
-    """Appends a row for each segment, and groups them all."""
-    ids = jnp.concatenate([ids, jnp.arange(len(initial), dtype=ids.dtype)])
-    rows = jnp.concatenate([rows, initial], dtype=jnp.result_type(rows, initial))
-    return rows, segments_from_ids(ids, num_segments=len(initial))
+def _reduce_with_initial(
+    rows: jax.Array, side: Side, names: Sequence[str], initial: jax.Array
+) -> list[jax.Array]:
+    dtype = jnp.result_type(rows, initial)
+    if tuple(names) == ("sum",) and dtype == accumulator(dtype):  # which rounds nothing early
+        return [reduce_rows(rows.astype(dtype), side, names)[0] + initial.astype(dtype)]
+    ids = jnp.concatenate([side.ids, jnp.arange(len(initial), dtype=side.ids.dtype)])
+    segments = segments_from_ids(ids, num_segments=len(initial))
+    return reduce_rows(jnp.concatenate([rows, initial], dtype=dtype), side_of(segments), names)
 
 
 def _flat(rows: jax.Array) -> jax.Array:
@@ -166,13 +176,13 @@ def _segment_reduce(
             f"data has shape {data.shape}, but axis {axis} must have one element for each of the "
             f"{segments.size} entries, padding included."
         )
-    rows = jnp.moveaxis(data, axis, 0)
+    rows, lengths = jnp.moveaxis(data, axis, 0), segments.lengths
     if initial is not None:
         shape = (*data.shape[:axis], segments.num_segments, *data.shape[axis + 1 :])
         initial = jnp.moveaxis(check_initial(initial, shape, reductions.names), axis, 0)
-        rows, segments = with_initial(rows, segments.ids, initial)
-    results = reduce_rows(rows, side_of(segments), reductions.names)
-    lengths = jnp.expand_dims(segments.lengths, tuple(range(1, data.ndim - axis)))
+        lengths = jnp.ones_like(lengths)  # no segment is empty
+    results = reduce_rows(rows, side_of(segments), reductions.names, initial)
+    lengths = with_rank(lengths, data.ndim - axis)
     results = [jnp.moveaxis(x, 0, axis) for x in results]
     return reductions.finish(results, lengths, fill_value, segments._labels)
 

@@ -23,7 +23,6 @@ from jax_sparsered._primitives.meshes import aligned, batch_sharding, on_each_de
 type Shape = tuple[int, ...]
 
 MAX_INT32_ENTRIES = np.iinfo(np.int32).max  # for kernels that number entries in 31 bits
-DROP: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}  # ids out of range, and -1
 
 
 class Result(NamedTuple):
@@ -70,24 +69,15 @@ def over_batch(
     return mapped(*(x if axis == 0 else x[0] for x, axis in zip(leaves, axes, strict=True)))
 
 
+def map_batch(function: Callable[..., Any], *operands: Any) -> Any:
+    """``over_batch``, for operands that are not yet flattened."""
+    leaves, tree = jax.tree.flatten(operands)
+    return over_batch(function, *leaves, tree=tree)
+
+
 def shared_axes(operand: Any, result: Any, batch_rank: int) -> tuple[int, ...]:
     """The batch axes over which the cotangent of ``operand`` is still to be summed."""
     return tuple(axis for axis in range(batch_rank) if operand.shape[axis] != result.shape[axis])
-
-
-def take(x: jax.Array, ids: jax.Array) -> jax.Array:
-    """``x[ids]``, or 0 for an id out of range. For lowerings: its transpose uses atomics."""
-    if ids.dtype.itemsize == 8:  # JAX narrows them, which could wrap one into range
-        ids = ids.clip(-1, len(x))
-    # XLA would otherwise spend many seconds folding a gather of constant arrays.
-    rows = x.at[jax.lax.optimization_barrier(ids)]
-    return rows.get(mode="fill", fill_value=0, wrap_negative_indices=False)
-
-
-def scatter_add(shape: Shape, values: jax.Array, *indices: jax.Array) -> jax.Array:
-    """XLA's own, which adds in turn on the CPU, and in any order on a GPU."""
-    sums = jnp.zeros(shape, values.dtype).at[indices]
-    return (sums.max if values.dtype == bool else sums.add)(values, **DROP)
 
 
 def kernel_sizes(batch: int, side: Any, gathered: Any) -> tuple[Any, ...]:

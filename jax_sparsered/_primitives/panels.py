@@ -7,7 +7,8 @@ import jax
 
 from jax_sparsered import _native
 from jax_sparsered._primitives import costs
-from jax_sparsered._primitives.engine import call_kernel, take
+from jax_sparsered._primitives.engine import call_kernel
+from jax_sparsered._primitives.indexing import take
 from jax_sparsered._primitives.pattern import Panels, Side
 
 

@@ -4,6 +4,7 @@ Dense operands are ``[nodes, heads, features]`` and per-entry ones ``[entries, h
 real floating type. Both primitives take the leaves of ``(pattern, first, second)``.
 """
 
+import functools
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -17,8 +18,9 @@ from jax_sparsered._primitives.engine import (
     Result,
     apply,
     kernel_sizes,
-    over_batch,
+    map_batch,
 )
+from jax_sparsered._primitives.joining import Types, with_batch_joined
 from jax_sparsered._primitives.multilinear import define_multilinear
 from jax_sparsered._primitives.panels import fold_panels, useful_panels
 from jax_sparsered._primitives.pattern import Messages, Pattern
@@ -55,23 +57,32 @@ def _sample_elementwise(pattern: Pattern, right: jax.Array, left: jax.Array) -> 
 
 
 def _launch_fold(
-    module: ModuleType, results: Sequence[jax.ShapeDtypeStruct], *leaves: jax.Array, tree: PyTreeDef
+    module: ModuleType, results: Types, *leaves: jax.Array, tree: PyTreeDef
 ) -> Sequence[jax.Array]:
-    (rows, _), x, values = tree.unflatten(leaves)
+    pattern, x, values = tree.unflatten(leaves)
+    launch = functools.partial(_fold_each, module, pattern, values)
+    return with_batch_joined(launch, results, x, (pattern, values))
+
+
+def _fold_each(
+    module: ModuleType, pattern: Pattern, values: jax.Array | None, results: Types, x: jax.Array
+) -> Sequence[jax.Array]:
+    rows = pattern.rows
     # The kernels' vectors run along a head's features, so these would be one number wide.
     if x.shape[3] == 1 and x.shape[2] > 1 and rows.ids.shape[1] <= MAX_INT32_ENTRIES:
-        return [over_batch(_fold_elementwise, *leaves, tree=tree)]
+        return [map_batch(_fold_elementwise, pattern, x, values)]
     if panels := useful_panels(module, rows, x, values):
         return fold_panels(panels, results[0], x, values)
     return summary.launch_fold(module, results, rows, ByColumn(x), values)
 
 
 def _launch_sample(
-    module: ModuleType, results: Sequence[jax.ShapeDtypeStruct], *leaves: jax.Array, tree: PyTreeDef
+    module: ModuleType, results: Types, *leaves: jax.Array, tree: PyTreeDef
 ) -> Sequence[jax.Array]:
-    (rows, _), right, left = tree.unflatten(leaves)
+    pattern, right, left = tree.unflatten(leaves)
     if right.shape[3] == 1:
-        return [over_batch(_sample_elementwise, *leaves, tree=tree)]
+        return [map_batch(_sample_elementwise, pattern, right, left)]
+    rows = pattern.rows
     scratch_bytes = module.sample_scratch_bytes(kernel_sizes(results[0].shape[0], rows, right))
     operands = [ByColumn(right), ByRow(left)]
     return call_on_side(

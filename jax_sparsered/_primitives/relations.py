@@ -14,16 +14,10 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import PyTreeDef
 
-from jax_sparsered._primitives.engine import (
-    Result,
-    apply,
-    call_kernel,
-    kernel_sizes,
-    over_batch,
-    take,
-)
+from jax_sparsered._primitives.engine import Result, apply, call_kernel, kernel_sizes, over_batch
 from jax_sparsered._primitives.group import unsort
 from jax_sparsered._primitives.grouped import Groups, grouped_matmul
+from jax_sparsered._primitives.indexing import take
 from jax_sparsered._primitives.multilinear import define_multilinear
 from jax_sparsered._primitives.pattern import Side
 from jax_sparsered._primitives.segmentwise import cleared

@@ -6,7 +6,7 @@ positions, so only the arrays that have a row for each segment must move with th
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ import jax.numpy as jnp
 
 from jax_sparsered import _native
 from jax_sparsered._primitives import costs
-from jax_sparsered._primitives.engine import call_kernel, over_batch, take
+from jax_sparsered._primitives.engine import call_kernel, map_batch
+from jax_sparsered._primitives.indexing import take
 from jax_sparsered._primitives.pattern import RowOrder, Side
 
 
@@ -83,7 +84,7 @@ def useful_order(
 
 def reordered(side: Side, similar: RowOrder) -> Side:
     """A side whose ``kernel_arrays`` are in similarity order. Its others are the given ones."""
-    columns, positions = similar.entries or _batched(moved_entries, side, similar)
+    columns, positions = similar.entries or map_batch(moved_entries, side, similar)
     return Side(similar.offsets, similar.milestones, columns, positions, side.ids, side.lengths)
 
 
@@ -100,12 +101,7 @@ def moved_entries(side: Side, similar: RowOrder) -> tuple[jax.Array, jax.Array]:
 def _moved(rows: jax.Array | None, indices: jax.Array) -> Any:
     if rows is None:
         return None
-    return _batched(lambda indices, x: take(x, indices), indices, rows)
-
-
-def _batched(function: Callable[..., Any], *operands: Any) -> Any:
-    leaves, tree = jax.tree.flatten(operands)
-    return over_batch(function, *leaves, tree=tree)
+    return map_batch(lambda indices, x: take(x, indices), indices, rows)
 
 
 def _marked(mark: type[ByRow | ByColumn], arrays: Sequence[Any]) -> list[Any]:

@@ -25,8 +25,8 @@ from jax_sparsered._primitives.engine import (
     define_primitive,
     over_batch,
     shared_axes,
-    take,
 )
+from jax_sparsered._primitives.indexing import take, with_rank
 from jax_sparsered._primitives.pattern import Messages, Side
 from jax_sparsered._primitives.summary import summarize
 
@@ -44,7 +44,7 @@ def total(side: Side, data: jax.Array) -> jax.Array:
 def cleared(side: Side, data: jax.Array, fill_value: float = 0) -> jax.Array:
     """A real array with ``fill_value`` in its absent entries."""
     present = (side.ids >= 0) & (side.ids < len(side.lengths))
-    return jnp.where(jnp.expand_dims(present, tuple(range(1, data.ndim))), data, fill_value)
+    return jnp.where(with_rank(present, data.ndim), data, fill_value)
 
 
 def _launch_gather(

@@ -11,7 +11,7 @@ from jax_sparsered._primitives.pattern import Messages, Side
 from jax_sparsered._primitives.segmentwise import cleared, gather, total
 from jax_sparsered._primitives.softmax import softmax, softmax_term
 from jax_sparsered._primitives.summary import summarize
-from jax_sparsered._primitives.terms import Term, weigh
+from jax_sparsered._primitives.terms import Term, settled, weigh
 
 # The differentiable reductions, and the statistics that their backward passes read.
 SAVED = {
@@ -62,7 +62,7 @@ def slopes_of(name: str, rows: Side, messages: jax.Array) -> jax.Array | float:
     if name == "prod":
         return _product_of_others(rows, cleared(rows, messages, 1))
     if name in ("min", "max"):
-        fixed = Messages(rows, None, jax.lax.stop_gradient(messages))
+        fixed = settled(Messages(rows, None, jax.lax.stop_gradient(messages)))
         saved = summarize(fixed, "none", SAVED[name])
         return weigh(fixed, "none", terms_of(rows, saved, {name: jnp.ones_like(saved[name])}))
     lengths = rows.lengths[:, None, None]

@@ -13,7 +13,7 @@ from jax_sparsered._primitives.fused import define_fused, define_nonlinear
 from jax_sparsered._primitives.pattern import Messages, Side
 from jax_sparsered._primitives.segmentwise import cleared, gather, total
 from jax_sparsered._primitives.summary import check_limits, summarize
-from jax_sparsered._primitives.terms import Term, weigh
+from jax_sparsered._primitives.terms import Term, settled, weigh
 
 
 def softmax_term(statistics: dict[str, jax.Array], scale: jax.Array | float) -> Term:
@@ -30,7 +30,7 @@ def softmax(side: Side, logits: jax.Array) -> jax.Array:
 
 
 def _run(side: Side, logits: jax.Array) -> list[jax.Array]:
-    messages = Messages(side, None, logits)
+    messages = settled(Messages(side, None, logits))
     return [jax.lax.platform_dependent(messages, cpu=_in_steps, default=_fused)]
 
 
@@ -43,7 +43,7 @@ def _in_steps(messages: Messages) -> jax.Array:
     """Takes each exponential once."""
     side, _, logits, _ = messages
     anchors = _anchor(summarize(messages, "none", ["max"])["max"])
-    exponentials = jnp.exp(logits - _spread(side, anchors))
+    exponentials = jnp.exp(logits.astype(anchors.dtype) - _spread(side, anchors))
     scale = gather(side, 1 / jnp.maximum(total(side, exponentials), 1))
     return jnp.where(scale == 0, 0, exponentials * scale).astype(logits.dtype)
 

@@ -18,7 +18,7 @@ from jax_sparsered._primitives.products import fold
 from jax_sparsered._primitives.segmentwise import cleared, gather, total
 from jax_sparsered._primitives.slopes import SAVED, slopes_of, terms_of
 from jax_sparsered._primitives.summary import check_limits, summarize, summary_results
-from jax_sparsered._primitives.terms import Term, pull, weigh
+from jax_sparsered._primitives.terms import Term, pull, settled, weigh
 
 COMBINE: dict[str, Callable[..., jax.Array]] = {
     "mul": jnp.multiply,
@@ -46,7 +46,7 @@ def _run(messages: Messages, combine: str, names: Names) -> list[jax.Array]:
 
 
 def _jvp(primals: Any, tangents: Any, combine: str, names: Names) -> tuple[list[Any], list[Any]]:
-    (messages,), (changes,) = primals, tangents
+    messages, (changes,) = settled(*primals), tangents
     smooth = tuple(name for name in SAVED if name in names)
     needed = {statistic for name in smooth for statistic in SAVED[name]}
     found = statistics(messages, combine, {*names, *needed})

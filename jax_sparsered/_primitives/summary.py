@@ -21,6 +21,7 @@ from jax_sparsered._primitives.engine import (
     define_primitive,
     kernel_sizes,
 )
+from jax_sparsered._primitives.joining import Types, with_batch_joined
 from jax_sparsered._primitives.pattern import Messages, Side
 from jax_sparsered._primitives.row_order import ByColumn, ByRow, call_on_side
 
@@ -73,13 +74,26 @@ def summary_results(
 
 def _launch(
     module: ModuleType,
-    results: Sequence[jax.ShapeDtypeStruct],
+    results: Types,
     *leaves: jax.Array,
     tree: PyTreeDef,
     combine: str,
     names: tuple[str, ...],
 ) -> Sequence[jax.Array]:
-    ((rows, columns, x, values),) = tree.unflatten(leaves)
+    (messages,) = tree.unflatten(leaves)
+
+    def launch(results: Types, x: jax.Array) -> Sequence[jax.Array]:
+        return _launch_each(module, results, messages._replace(x=x), combine, names)
+
+    if messages.columns is None and messages.rows.order is None:  # it streams, and gathers nothing
+        return launch(results, messages.x)
+    return with_batch_joined(launch, results, messages.x, messages._replace(x=None))
+
+
+def _launch_each(
+    module: ModuleType, results: Types, messages: Messages, combine: str, names: tuple[str, ...]
+) -> Sequence[jax.Array]:
+    rows, columns, x, values = messages
     bits, per_entry = sum(1 << _STATISTICS.index(name) for name in names), columns is None
     sizes = kernel_sizes(results[0].shape[0], rows, x)
     if rows.is_dense and x.shape[2:] == (1, 1):
@@ -109,7 +123,7 @@ def _launch(
 
 def launch_fold(
     module: ModuleType,
-    results: Sequence[jax.ShapeDtypeStruct],
+    results: Types,
     rows: Side,
     x: Any,
     values: jax.Array | None,

@@ -22,7 +22,7 @@ from jax_sparsered._primitives.engine import (
     call_kernel,
     define_primitive,
     kernel_sizes,
-    over_batch,
+    map_batch,
 )
 from jax_sparsered._primitives.pattern import Messages, Side
 from jax_sparsered._primitives.row_order import (
@@ -66,11 +66,20 @@ class Term:
                 return (messages - anchor) * scale
             case "exponential":
                 return jnp.exp(messages - anchor) * scale
+        assert self.weight == "inverse", f"{self.weight} has no formula"
         return jnp.where(messages == 0, 0, scale / messages)
 
 
+def settled(messages: Messages) -> Messages:
+    """Keeps XLA from computing ``x`` anew for each use, which might round it differently."""
+    return messages._replace(x=jax.lax.optimization_barrier(messages.x))
+
+
 def weigh(messages: Messages, combine: str, terms: Sequence[Term]) -> jax.Array:
-    """The cotangent of the per-entry operand: ``values``, or ``x`` if there are no columns."""
+    """The cotangent of the per-entry operand: ``values``, or ``x`` if there are no columns.
+
+    The terms must come from the same ``settled`` messages.
+    """
     return apply(_weigh_p, *messages, list(terms), combine=combine)[0]
 
 
@@ -89,9 +98,8 @@ def _pull_results(*types: Any, tree: PyTreeDef, combine: str) -> list[Result]:
     return [Result(x.shape, accumulator(x.dtype))]
 
 
-def _weigh_in_xla(rows: Side, _: None, x: jax.Array, __: None, terms: list[Term]) -> jax.Array:
-    # Computed again inside this pass, x might round differently, and equal no anchor.
-    messages = jax.lax.optimization_barrier(x).astype(accumulator(x.dtype))
+def _weigh_in_xla(rows: Side, x: jax.Array, terms: list[Term]) -> jax.Array:
+    messages = x.astype(accumulator(x.dtype))
     out = functools.reduce(jnp.add, (term.of(rows, messages) for term in terms))
     return (out if rows.is_dense else cleared(rows, out)).astype(x.dtype)
 
@@ -106,7 +114,7 @@ def _launch_weigh(
     rows, columns, x, values, terms = tree.unflatten(leaves)
     # XLA's one fused pass is the faster on the CPU, and wherever it need not read the ids.
     if columns is None and (module is _native.cpu or rows.is_dense):
-        return [over_batch(_weigh_in_xla, *leaves, tree=tree)]
+        return [map_batch(_weigh_in_xla, rows, x, terms)]
     tables = [array for term in terms for array in term.kernel_arrays]
     row_bytes = x.shape[2] * x.shape[3] * x.dtype.itemsize
     by_row = row_bytes >= 32 and len(tables) * rows.lengths.shape[1] * row_bytes > _CACHED_BYTES

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sparsered._primitives.engine import take
+from jax_sparsered._primitives.indexing import take, with_rank
 from jax_sparsered._primitives.meshes import mesh_axes, resharded
 from jax_sparsered._sharding.hosts import Hosts, on_hosts
 from jax_sparsered._structures import checks
@@ -127,7 +127,7 @@ def _from_pieces(
 
 
 def _where_present(ids: jax.Array, rows: jax.Array, fill_value: Any) -> jax.Array:
-    present = jnp.expand_dims(ids >= 0, tuple(range(1, rows.ndim)))
+    present = with_rank(ids >= 0, rows.ndim)
     return jnp.where(present, rows, as_fill(fill_value, rows))
 
 

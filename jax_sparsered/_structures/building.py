@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sparsered._primitives.engine import DROP
 from jax_sparsered._primitives.group import starts
+from jax_sparsered._primitives.indexing import DROP
 from jax_sparsered._primitives.meshes import replicated
 from jax_sparsered._structures.checks import Indices, at_once, is_concrete, needs_wide_indices
 

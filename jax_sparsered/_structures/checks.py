@@ -162,12 +162,16 @@ def check_concrete_structure(operation: str, structure: Any) -> None:
         )
 
 
-def check_entries(name: str, array: jax.Array, size: int) -> None:
+def check_nodes(name: str, array: jax.Array, size: int, description: str) -> None:
     if array.shape[:1] != (size,):
         raise ValueError(
             f"{name} has shape {array.shape}, but its first axis must have one element for each "
-            f"of the {size} entries, padding included."
+            f"of the {size} {description}."
         )
+
+
+def check_entries(name: str, array: jax.Array, size: int) -> None:
+    check_nodes(name, array, size, "entries, padding included")
 
 
 def check_integers_fit(name: str, array: Indices, dtype: np.dtype | None = None) -> None:

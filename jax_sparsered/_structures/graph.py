@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sparsered._primitives.engine import scatter_add
+from jax_sparsered._primitives.indexing import scatter_add, with_rank
 from jax_sparsered._primitives.pattern import Pattern, Plan, Side
 from jax_sparsered._primitives.segmentwise import total
 from jax_sparsered._structures import checks
@@ -309,8 +309,7 @@ def _sorted(
 @distributed("e...", values="e...", fill_value="=")
 def loop_values(graph: Graph, values: jax.Array, fill_value: ArrayLike) -> jax.Array:
     checks.check_entries("values", values, graph.num_edges)
-    trailing = tuple(range(1, values.ndim))
-    is_loop = jnp.expand_dims(graph.edge_mask & (graph.senders == graph.receivers), trailing)
+    is_loop = with_rank(graph.edge_mask & (graph.senders == graph.receivers), values.ndim)
     values, zeros = graph.by_receiver.where(values), jnp.zeros_like(values)
     moved = sum_by_receiver(graph, jnp.where(is_loop, values, zeros))
     loops = jnp.where(sum_by_receiver(graph, is_loop.astype(jnp.int32)) > 0, moved, fill_value)

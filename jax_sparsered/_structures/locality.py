@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sparsered._primitives.engine import DROP
+from jax_sparsered._primitives.indexing import DROP
 from jax_sparsered._primitives.pattern import Misses
 
 _STRETCHES = 16  # of the slots; windows start where each of them does

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from jax_sparsered import _native
 from jax_sparsered._primitives.group import count_milestones, group, milestones, starts
+from jax_sparsered._primitives.indexing import with_rank
 from jax_sparsered._primitives.pattern import Side
 from jax_sparsered._structures import checks
 from jax_sparsered._structures.building import (
@@ -138,7 +139,7 @@ def where_present(segments: Segments, x: jax.Array, fill_value: ArrayLike) -> ja
     checks.check_entries("x", x, segments.size)
     if x.dtype == bool:  # which the default 0 would promote
         fill_value = jnp.asarray(fill_value, bool)
-    return jnp.where(jnp.expand_dims(segments.mask, tuple(range(1, x.ndim))), x, fill_value)
+    return jnp.where(with_rank(segments.mask, x.ndim), x, fill_value)
 
 
 def check_segments(segments: Any) -> None:

@@ -104,7 +104,8 @@ class WeighedTile {
     for_each_edge(
         local, entries_of(local), {0, heads_},
         [&](int i, int head, const EdgeHead& edge) __attribute__((always_inline)) {
-          rows_.prefetch(tile_.columns[i + kPrefetchDistance] * all_heads_ + first_head_ + head);
+          if (head == 0)
+            rows_.prefetch(tile_.columns[i + kPrefetchDistance] * all_heads_ + first_head_, heads_);
           const Acc logit = rows_.logit(edge, first_head_ + head);
           if constexpr (kForward) {
             weights_[i * heads_ + head] = logit;

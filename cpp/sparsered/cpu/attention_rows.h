@@ -71,10 +71,10 @@ class AttentionRows {
   }
 
   // Prefetching never faults, so `other` may be that of an absent entry.
-  SPARSERED_INLINE void prefetch(int64_t other) const {
+  SPARSERED_INLINE void prefetch(int64_t other, int heads) const {
     const auto ask = [=](const Acc* rows, int64_t features) __attribute__((always_inline)) {
       const uintptr_t start = reinterpret_cast<uintptr_t>(rows) + other * features * sizeof(Acc);
-      for (uintptr_t at = 0; at < features * sizeof(Acc); at += kCacheLineBytes) {
+      for (uintptr_t at = 0; at < heads * features * sizeof(Acc); at += kCacheLineBytes) {
         __builtin_prefetch(reinterpret_cast<const void*>(start + at));
       }
     };
