@@ -16,7 +16,7 @@ from jax_sparsered._structures.graph import pattern_of
 RELATIONS = 5
 # One set for each of the fused states in core/statistics.h.
 STATISTICS = [
-    *([name] for name in ("sum", "max_ties", "min", "exp_sum", "argmin", "argmax", "var")),
+    *([name] for name in ("sum", "max_ties", "min", "exp_sum", "prod", "argmin", "argmax", "var")),
     *(["argmin", "argmax"], ["min_ties", "max_ties"], ["var", "max_ties"], ["var", "prod"]),
 ]
 NONLINEAR = ("max", "var", "logsumexp")
@@ -46,7 +46,7 @@ def statistics(graph, x, values, data):
     pattern, is_real = pattern_of(graph), jnp.issubdtype(x.dtype, jnp.floating)
     per_entry = Messages(pattern.rows, None, data.reshape(len(data), 1, -1))
     forms = (Messages(*pattern, x, values), "mul"), (per_entry, "none")
-    sets = STATISTICS if is_real else [["sum", "argmax"]]
+    sets = STATISTICS if is_real else [["sum"], ["prod"], ["min"], ["sum", "argmax"]]
     return [summarize(*form, names) for form in forms for names in sets]
 
 

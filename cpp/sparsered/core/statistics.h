@@ -115,6 +115,7 @@ using Total = Fused<Sum>;
 using Peak = Fused<Count, TiedMax>;
 using Range = Fused<Count, Sum, Min, Max>;
 using Exponentials = Fused<LogSumExp>;
+using Factors = Fused<Product, Zeros>;
 using LeastPosition = Fused<Count, ArgMin>;
 using GreatestPosition = Fused<Count, ArgMax>;
 using Positions = Fused<Count, ArgMin, ArgMax>;
@@ -140,16 +141,18 @@ auto visit_first_covering(uint32_t wanted, const Body& body) {
 }
 
 // Returns `body.operator()<F>()` for the lightest Fused F that has the `wanted` bits' statistics.
-// Each costs build time, so only float32 sums have many to choose from, and not on `kRare` paths.
+// Each costs build time, so only float32 and int32 have many, and not on `kRare` paths.
 template <class Acc, bool kRare = false, class Body>
 auto visit_fused(uint32_t wanted, const Body& body) {
   using namespace fused;
-  if constexpr (std::is_integral_v<Acc>) {
+  if constexpr (std::is_same_v<Acc, int32_t> && !kRare) {
+    return visit_first_covering<Acc, Total, Factors, Range, Integers>(wanted, body);
+  } else if constexpr (std::is_integral_v<Acc>) {
     return visit_first_covering<Acc, Integers>(wanted, body);
   } else if constexpr (kRare || std::is_same_v<Acc, double>) {
     return visit_first_covering<Acc, Total, TiedRange, Everything>(wanted, body);
   } else {
-    return visit_first_covering<Acc, Total, Peak, Range, Exponentials, LeastPosition,
+    return visit_first_covering<Acc, Total, Peak, Range, Exponentials, Factors, LeastPosition,
                                 GreatestPosition, Positions, TiedRange, Spread, TiedSpread,
                                 Everything>(wanted, body);
   }
