@@ -59,7 +59,7 @@ def scatter_reduce(
         reduce: As in ``segment_reduce``, and so are ``axis``, ``fill_value`` and ``initial``.
         indices_are_sorted: Promises that ids in range never fall along ``axis``, and saves a sort.
         deterministic: If false, sum, mean, min and max of narrow rows may use atomics. They are
-            faster, but their sums round differently on each run.
+            faster, but their float sums round differently on each run.
     """
     data = as_operand("data", data)
     initial = None if initial is None else as_operand("initial", initial)
