@@ -80,7 +80,8 @@ struct MatmulTask {
     for (int first = 0; piece.present > 0 && first < piece.extent(args, kK); first += kStep) {
       work.k.template fill<kK>(args, piece, first);
       copy_b<kLanes>(work);
-      add_strips<kLanes, kRegisterBytes == 64 ? 4 : 2>(work, 0);
+      const bool has_registers = kRegisterBytes == 64 || work.n.size <= kRowsAtOnce / 2;
+      has_registers ? add_strips<kLanes, 4>(work, 0) : add_strips<kLanes, 2>(work, 0);
     }
     if (piece.partial == kAbsent) return write<kLanes>(work, piece.base<T>(args, args.out, kK));
     write<kLanes>(work, partials + piece.partial * args.shape.result_size());
@@ -142,14 +143,17 @@ struct MatmulTask {
     const T* const a = piece.base<T>(args, args.a, kN);
     const int size = lesser(work.m.size - m, kStrip);
     const bool is_in_place = std::is_same_v<T, Acc> && size == kStrip && work.n.size <= kRowsAtOnce;
-    for (int k = 0; k < work.k.size; ++k) {
+    int k = 0;
+    if (is_in_place && !args.a.ends_in_k) {  // a short loop for the usual case
+      for (int64_t offset; k < work.k.size && (offset = work.k.at[k].a + work.m.at[m].a) >= 0; ++k)
+        rows[k] = reinterpret_cast<const Acc*>(moved(a, offset));
+    }
+    for (; k < work.k.size; ++k) {
       const int64_t offset = work.k.at[k].a + work.m.at[m].a;
       rows[k] = copies[k];
       if (args.a.ends_in_k || offset < 0) {
         for (int i = 0; i < size; ++i)
           copies[k][i] = element(a, work.k.at[k].a + work.m.at[m + i].a);
-      } else if (is_in_place) {
-        rows[k] = reinterpret_cast<const Acc*>(moved(a, offset));
       } else if (size == kStrip) {
         widen<kLanes>(moved(a, offset), kStrip, copies[k]);
       } else {
