@@ -32,27 +32,30 @@ struct FoldTask {
   SPARSERED_INLINE void run() const {
     constexpr int kLanes = kRegisterBytes / sizeof(Acc);
     StagedTile tile;
-    Acc weights[kMaxTileItems + kTilePadding];
+    Acc staged[kMaxTileItems + kTilePadding];
     args.visit_pattern(batch(), [&](const auto& pattern) {
       tile.stage(partition, pattern, task % partition.tiles());
     });
     carries.split(task) = tile.split;
     for (int64_t head = 0; head < args.shape.heads; ++head) {
-      stage_weights(tile, head, weights);
+      const Acc* const weights = find_weights(tile, head, staged);
       if (args.shape.features == 1) {
-        fold_scalars<kLanes>(tile, weights, head);
+        multiply_scalars<kLanes>(tile, weights, head, staged);
+        fold_scalars<kLanes>(tile, staged, head);
       } else {
         fold_head<kLanes>(tile, weights, head * args.shape.features);
       }
     }
   }
 
-  SPARSERED_INLINE void stage_weights(const Tile tile, int64_t head, Acc* weights) const {
+  // In place where they can be, and else copied to `weights`.
+  SPARSERED_INLINE const Acc* find_weights(const Tile tile, int64_t head, Acc* weights) const {
     const T* values = args.values.of<T>(batch());
     const int64_t heads = args.shape.heads;
     if (!values) {
       std::fill_n(weights, tile.entries, Acc{1});
     } else if (heads == 1 && !args.order.data) {
+      if constexpr (std::is_same_v<T, Acc>) return values + tile.first_slot;
       for (int i = 0; i < tile.entries; ++i)
         weights[i] = Simd<T, 1>::load(values + tile.first_slot + i);
     } else {
@@ -63,22 +66,39 @@ struct FoldTask {
         }
       });
     }
+    return weights;
+  }
+
+  template <int kLanes>
+  SPARSERED_INLINE void multiply_scalars(const StagedTile& tile, const Acc* weights, int64_t head,
+                                         Acc* messages) const {
+    const int64_t heads = args.shape.heads;
+    const T* const x = args.x.of<T>(batch()) + head;
+    const int entries = tile.entries;
+    int32_t any_absent = 0;
+    for (int i = 0; i < entries; ++i) any_absent |= tile.columns[i];
+    int i = 0;
+    for (; heads == 1 && any_absent >= 0 && i + kLanes <= entries; i += kLanes) {
+      Vector<Acc, kLanes> gathered;
+      SPARSERED_UNROLL
+      for (int k = 0; k < kLanes; ++k) gathered[k] = Simd<T, 1>::load(x + tile.columns[i + k]);
+      Simd<Acc, kLanes>::store(messages + i, Simd<Acc, kLanes>::load(weights + i) * gathered);
+    }
+    for (; i < entries; ++i) {
+      const int32_t column = tile.columns[i];
+      messages[i] =
+          __builtin_expect(column < 0, 0) ? 0 : weights[i] * Simd<T, 1>::load(x + column * heads);
+    }
+    std::fill_n(messages + entries, kTilePadding, 0);
   }
 
   // With one feature, vectors run along the entries. A short segment is one masked vector, and so
   // has no branch to mispredict.
   template <int kLanes>
-  SPARSERED_INLINE void fold_scalars(const StagedTile& tile, Acc* messages, int64_t head) const {
+  SPARSERED_INLINE void fold_scalars(const StagedTile& tile, const Acc* messages,
+                                     int64_t head) const {
     using Values = Vector<Acc, kLanes>;
     const int64_t heads = args.shape.heads;
-    const T* const x = args.x.of<T>(batch()) + head;
-    for (int i = 0, entries = tile.entries; i < entries; ++i) {
-      const int32_t column = tile.columns[i];
-      messages[i] =
-          __builtin_expect(column < 0, 0) ? 0 : messages[i] * Simd<T, 1>::load(x + column * heads);
-    }
-    std::fill_n(messages + tile.entries, kTilePadding, 0);
-
     const auto fold_run = [&](int first, int stop) __attribute__((always_inline)) {
       Values sums{};
       for (; stop - first > kLanes; first += kLanes)
