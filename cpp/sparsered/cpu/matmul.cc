@@ -4,6 +4,7 @@
 // `b` once, and then takes `a` a *strip* at a time: as many elements of m as the registers hold for
 // a few values of n.
 #include <algorithm>
+#include <memory>
 
 #include "sparsered/core/matmul_pieces.h"
 #include "sparsered/cpu/backend.h"
@@ -37,11 +38,12 @@ struct Table {
     const int extent = args.shape.extents[kAxis];
     int within = kAxis == args.shape.along ? (piece.skipped + first) % extent : first;
     for (int i = 0; i < size; within = 0) {
-      Offsets next = piece.locate<kAxis>(args, first + i);
-      for (const int stop = i + lesser(extent - within, size - i); i < stop; ++i) {
-        at[i] = next;
-        next.a += args.a.strides[kAxis], next.b += args.b.strides[kAxis];
-        next.out += args.out.strides[kAxis], next.scale += args.scales.strides[kAxis];
+      const Offsets start = piece.locate<kAxis>(args, first + i);
+      // GCC 12 miscompiles four running sums here, where a vector holds two.
+      for (int64_t j = 0, count = lesser(extent - within, size - i); j < count; ++j, ++i) {
+        std::construct_at(at + i, Offsets{start.a + j * args.a.strides[kAxis],
+                                          start.b + j * args.b.strides[kAxis],
+                                          start.out + j * args.out.strides[kAxis], start.scale});
       }
     }
   }
