@@ -98,7 +98,7 @@ OPERATIONS = {
             sparsered.edge_softmax(graph, data),
         ),
         lambda r, c, e, features: [(e, features)],
-        "summarize",
+        "summarize weigh" if jax.default_backend() == "gpu" else "summarize",
     ),
     "dense": Operation(
         lambda _, x: [sparsered.reduce(x, names) for names in ("logsumexp", ("var", "prod"))],

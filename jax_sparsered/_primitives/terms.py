@@ -112,7 +112,7 @@ def _launch_weigh(
     combine: str,
 ) -> Sequence[jax.Array]:
     rows, columns, x, values, terms = tree.unflatten(leaves)
-    # XLA's one fused pass is the faster on the CPU, and wherever it need not read the ids.
+    # XLA's one fused pass is the faster on the CPU, and for dense rows it reads no ids.
     if columns is None and (module is _native.cpu or rows.is_dense):
         return [map_batch(_weigh_in_xla, rows, x, terms)]
     tables = [array for term in terms for array in term.kernel_arrays]
